@@ -1,0 +1,29 @@
+"""What edgecl raises on purpose. Every message names its cause and is fit to show a user."""
+
+
+class EdgeclError(Exception):
+    """The command could not finish. The model is as it was."""
+
+
+class InputError(EdgeclError, ValueError):
+    """The data, an option or a path is wrong."""
+
+
+class UnreadableError(InputError):
+    """One input is damaged. Readers name it, skip it and carry on."""
+
+
+class DamagedModelError(EdgeclError):
+    """A file of the model is missing or does not match its checksum."""
+
+
+class BusyError(EdgeclError):
+    """Another process is writing to the model."""
+
+
+class ExportError(EdgeclError):
+    """An export disagreed with the learner, so it was not written."""
+
+
+class RegressionError(EdgeclError):
+    """A further lesson made its task clearly worse on earlier samples, so it was not committed."""

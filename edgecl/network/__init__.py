@@ -1,0 +1,1 @@
+"""The network as plain data. Only `execute` imports torch."""

@@ -1,0 +1,161 @@
+"""What the commands return. `as_json` is what `--json` prints."""
+
+from collections import Counter
+from collections.abc import Iterable, Sequence
+from dataclasses import asdict, dataclass
+from typing import Any
+
+
+@dataclass(frozen=True)
+class Result:
+    def as_json(self) -> dict[str, Any]:
+        return asdict(self)
+
+
+@dataclass(frozen=True, kw_only=True)
+class Evaluation(Result):
+    confusion: dict[str, dict[str, int]]
+    """True class -> answer -> count, for the classes that had samples."""
+    skipped: tuple[str, ...] = ()
+
+    @classmethod
+    def of(cls, classes: Sequence[str], outcomes: Iterable[tuple[int, int]]) -> "Evaluation":
+        """From a (true class, answer) pair of indices for each sample."""
+        confusion: dict[str, dict[str, int]] = {}
+        for (truth, answer), count in sorted(Counter(outcomes).items()):
+            confusion.setdefault(classes[truth], {})[classes[answer]] = count
+        return cls(confusion=confusion)
+
+    @property
+    def counts(self) -> dict[str, int]:
+        return {label: sum(answers.values()) for label, answers in self.confusion.items()}
+
+    @property
+    def samples(self) -> int:
+        return sum(self.counts.values())
+
+    @property
+    def recall(self) -> dict[str, float]:
+        return {label: self.confusion[label].get(label, 0) / count for label, count in self.counts.items()}
+
+    @property
+    def accuracy(self) -> float | None:
+        right = sum(answers.get(label, 0) for label, answers in self.confusion.items())
+        return right / self.samples if self.confusion else None
+
+    @property
+    def balanced_accuracy(self) -> float | None:
+        """The mean recall. Unlike accuracy, it does not let a common class hide a rare one."""
+        return sum(self.recall.values()) / len(self.confusion) if self.confusion else None
+
+    def as_json(self) -> dict[str, Any]:
+        return {
+            "accuracy": self.accuracy,
+            "balanced_accuracy": self.balanced_accuracy,
+            "recall": self.recall or None,
+            "samples": self.samples,
+            **super().as_json(),
+            "skipped": len(self.skipped),
+            "skipped_inputs": self.skipped,
+        }
+
+
+@dataclass(frozen=True, kw_only=True)
+class Comparison:
+    """Accuracy on the same samples before and after a lesson."""
+
+    samples: int
+    before: float
+    after: float
+    collapsed: tuple[str, ...]
+    """Classes that lost nearly all their right answers."""
+    clearly_worse: bool
+
+
+@dataclass(frozen=True, kw_only=True)
+class Memory:
+    """Bytes, for the whole process and its GPU memory."""
+
+    budget: int
+    planned: int
+    peak: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Lesson(Evaluation):
+    """A committed lesson. Accuracy, recall and `samples` are of the held-out samples."""
+
+    task: str
+    version: int
+    input: str
+    learned: dict[str, int]
+    """Usable samples of each class in the lesson's data."""
+    new_classes: tuple[str, ...]
+    earlier: Comparison | None
+    """For a further lesson: the task on samples of its earlier ones."""
+    weights: int
+    grown: dict[str, int]
+    """Filters added to each layer that grew."""
+    at_size_limit: bool
+    memory: Memory
+    device: str
+    seconds: float
+    warnings: tuple[str, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Prediction(Result):
+    input: str
+    task: str
+    label: str
+    scores: dict[str, float]
+
+
+@dataclass(frozen=True, kw_only=True)
+class TaskStatus:
+    name: str
+    classes: tuple[str, ...]
+    weights: int
+    """Of its head and its slices, without the backbone."""
+    lessons: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class LayerStatus:
+    name: str
+    filters: int
+    """Owned and free, without the backbone's."""
+    free: int
+    initial: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Version(Result):
+    version: int
+    created: str
+    change: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Status(Result):
+    version: int
+    input: str
+    backbone: str
+    weights: int
+    max_weights: int
+    keep: int
+    tasks: tuple[TaskStatus, ...]
+    layers: tuple[LayerStatus, ...]
+    versions: tuple[Version, ...]
+
+
+@dataclass(frozen=True, kw_only=True)
+class Export(Result):
+    path: str
+    version: int
+    tasks: tuple[str, ...]
+    bytes: int
+    samples: int
+    """How many the file was checked on."""
+    difference: float
+    """The largest gap between one of its probabilities and the learner's."""
