@@ -1,0 +1,39 @@
+"""Task and class names. They are only ever text: no path is made from one."""
+
+import re
+import unicodedata
+from collections.abc import Collection, Iterable
+
+from edgecl.errors import InputError
+from edgecl.report import listing
+
+LONGEST_NAME = 255
+
+
+def clean_name(name: object, kind: str) -> str:
+    """The name in one Unicode spelling, since macOS decomposes accents in folder names."""
+    text = unicodedata.normalize("NFC", str(name))
+    if not text.strip():
+        raise InputError(f"a {kind} name is empty.")
+    if len(text) > LONGEST_NAME:
+        raise InputError(f"{kind} name {text[:40]!r}... is longer than {LONGEST_NAME} characters.")
+    if "\N{REPLACEMENT CHARACTER}" in text or any(
+        unicodedata.category(character) in ("Cc", "Cs") for character in text
+    ):
+        raise InputError(f"{kind} name {text!r} holds a control character or is not UTF-8; rename it.")
+    return text
+
+
+def choose_tasks(names: str | Iterable[str] | None, known: Collection[str]) -> list[str]:
+    """The names asked for, once each, or else all that are known."""
+    chosen = [clean_name(name, "task") for name in ([names] if isinstance(names, str) else names or known)]
+    for name in chosen:
+        if name not in known:
+            raise InputError(f"the model has no task {name!r}; it has {listing(known, 20)}.")
+    return list(dict.fromkeys(chosen))
+
+
+def natural_order(name: str) -> tuple[list[str | int], str]:
+    """A sort key that puts apple before Bolt, and bin2 before bin10."""
+    parts = re.split(r"([0-9]+)", name.casefold())
+    return [int(part) if index % 2 else part for index, part in enumerate(parts)], name

@@ -1,0 +1,100 @@
+"""Open what a user passed as data, and turn its items into samples of a model's shape."""
+
+import os
+from collections.abc import Iterable, Iterator
+from itertools import chain
+from pathlib import Path
+from typing import Any
+
+from PIL import Image
+
+from edgecl.data import arrays, decoding, folders, signals, tables
+from edgecl.data.source import Data, Item, Sample, Source
+from edgecl.data.spec import InputSpec, Pictures, Signals
+from edgecl.errors import InputError, UnreadableError
+from edgecl.report import Report
+
+
+def open_labelled(data: Data, spec: InputSpec | None, report: Report) -> Source:
+    """`spec` is None for a model that does not exist yet."""
+    if isinstance(data, str | os.PathLike):
+        path = _existing(data)
+        if path.is_dir():
+            return folders.labelled(path, spec, report)
+        if path.suffix.lower() == ".npz":
+            return arrays.from_npz(path, labelled=True)
+        if path.suffix.lower() in tables.SUFFIXES:
+            return Source(str(path), iter([Item(str(path), path)]), 1)
+        raise InputError(f"{path} is not a folder with a subfolder per class, a CSV recording or an .npz file.")
+    if isinstance(data, tuple) and len(data) == 2 and not isinstance(data[0], tuple):
+        return arrays.from_arrays(*data)
+    if hasattr(data, "__getitem__") and hasattr(data, "__len__") and not hasattr(data, "__iter__"):
+        return arrays.from_dataset(data)
+    if isinstance(data, Iterable):
+        return arrays.from_chunks(data)
+    raise InputError(f"data must be a path, (x, y), a Dataset or an iterable of chunks, not {type(data).__name__}.")
+
+
+def open_unlabelled(inputs: Iterable[Any], spec: InputSpec) -> Source:
+    """Files, folders of them, single samples, batches, or lists of any of those."""
+
+    def items(name: str, given: Any) -> Iterable[Item]:
+        if isinstance(given, str | os.PathLike):
+            path = _existing(given)
+            if path.suffix.lower() == ".npz":
+                return arrays.from_npz(path, labelled=False).items
+            return folders.unlabelled(path, spec) if path.is_dir() else [Item(os.fspath(given), path)]
+        is_list = isinstance(given, list | tuple) and not any(isinstance(part, list | int | float) for part in given)
+        if is_list or getattr(given, "ndim", 0) > len(spec.shape):
+            return chain.from_iterable(items(f"{name}[{index}]", part) for index, part in enumerate(given))
+        return [Item(name, arrays.as_content(given))]
+
+    opened = [items(f"input {number}", given) for number, given in enumerate(inputs)]
+    return Source("the input", chain.from_iterable(opened), labelled=False)
+
+
+def holds_signals(source: Source) -> bool:
+    """Of a flat array, only bytes are taken for a grey picture."""
+    if not (first := source.peek(1)):
+        raise InputError(f"{source.name} is empty.")
+    if isinstance(content := first[0].content, Path):
+        return content.suffix.lower() in tables.SUFFIXES
+    return not isinstance(content, Image.Image) and content.ndim <= 2 and content.dtype.name not in ("uint8", "bool")
+
+
+def read(source: Source, spec: InputSpec, report: Report, room: decoding.Room | None = None) -> Iterator[Sample]:
+    """Damaged items are named and skipped. It is an error if nothing else is left."""
+    items = report.track("reading", source.items, source.count)
+    if isinstance(spec, Pictures):
+        samples = decoding.samples(items, spec, report, room)
+    else:
+        samples = _windows(items, source, spec, report)
+    usable = unlabelled = 0
+    for sample in samples:
+        if sample.label or not source.labelled:
+            usable += 1
+            yield sample
+        else:
+            unlabelled += 1
+    if not usable and unlabelled:
+        raise InputError(
+            f"{source.name} has no labels; add a column called label, or put it in a folder named after its class."
+        )
+    if not usable:
+        raise InputError(f"{source.name} holds nothing that could be read.")
+    if unlabelled:
+        report.warn(f"left out {unlabelled} window(s) of {source.name} whose label is blank")
+
+
+def _windows(items: Iterable[Item], source: Source, spec: Signals, report: Report) -> Iterator[Sample]:
+    for item in items:
+        try:
+            yield from signals.windows(item, source, spec, report)
+        except UnreadableError as error:
+            report.skip(item.name, error)
+
+
+def _existing(given: str | os.PathLike[str]) -> Path:
+    if not (given and (path := Path(given)).exists()):
+        raise InputError(f"{os.fspath(given)!r} does not exist.")
+    return path

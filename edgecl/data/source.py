@@ -1,0 +1,49 @@
+"""Whatever a user calls data, as one sequence of named items that nothing has decoded yet."""
+
+import os
+from collections.abc import Iterable, Iterator
+from dataclasses import dataclass
+from itertools import chain, islice
+from pathlib import Path
+from typing import Any
+
+from numpy.typing import NDArray
+from PIL import Image
+
+Data = str | os.PathLike[str] | tuple[Any, Any] | Iterable[tuple[Any, Any]] | Any
+"""A folder, CSV or .npz file, arrays (x, y), a torch Dataset, or an iterable of (x, y) chunks."""
+
+
+@dataclass(frozen=True, slots=True)
+class Item:
+    name: str
+    content: Path | NDArray[Any] | Image.Image
+    label: str = ""
+    recording: str | None = None  # items of one recording are too alike to validate each other
+
+
+@dataclass(frozen=True, slots=True)
+class Sample:
+    """One picture or window of an item, in a model's shape."""
+
+    name: str
+    values: NDArray[Any]
+    label: str
+    recording: str | None
+
+
+@dataclass
+class Source:
+    name: str
+    items: Iterator[Item]
+    count: int | None = None
+    classes: tuple[str, ...] = ()  # in order, where they are known beforehand
+    channels: tuple[str, ...] = ()  # of sensor arrays
+    rate_hz: float | None = None
+    labelled: bool = True
+
+    def peek(self, count: int) -> list[Item]:
+        """The first items, which stay in the source."""
+        first = list(islice(self.items, count))
+        self.items = chain(first, self.items)
+        return first

@@ -1,0 +1,93 @@
+"""The kind and shape of input that a model takes, fixed by its first lesson."""
+
+from typing import ClassVar
+
+import msgspec
+import numpy as np
+
+from edgecl.errors import InputError
+
+SIDES = range(8, 513)
+WINDOWS = range(8, 8193)
+MOST_CHANNELS = 256
+
+Crop = tuple[int, int, int, int]
+
+
+class Pictures(msgspec.Struct, frozen=True, kw_only=True, tag="pictures", tag_field="kind"):
+    """RGB pictures, cut to `crop` (x, y, width, height) and then stretched to the model's size."""
+
+    width: int
+    height: int
+    crop: Crop | None = None
+
+    dtype: ClassVar = np.uint8
+    mean: ClassVar = (123.675, 116.28, 103.53)  # ImageNet's, as the pretrained backbone expects
+    std: ClassVar = (58.395, 57.12, 57.375)
+    rule: ClassVar = "turn upright by EXIF, crop, then stretch to width x height with Pillow's bilinear filter"
+
+    def __post_init__(self) -> None:
+        if self.width not in SIDES or self.height not in SIDES:
+            raise InputError(f"size must be {SIDES[0]} to {SIDES[-1]} pixels a side, not {self.width}x{self.height}.")
+        if self.crop and (min(self.crop[:2]) < 0 or min(self.crop[2:]) < 1):
+            raise InputError(f"crop needs X and Y of 0 or more, and a width and height; got {self.crop}.")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.height, self.width, 3
+
+    @property
+    def map_size(self) -> tuple[int, int]:
+        return self.height, self.width
+
+    def __str__(self) -> str:
+        crop = f", cropped to {','.join(map(str, self.crop))}" if self.crop else ""
+        return f"{self.width}x{self.height} pictures{crop}"
+
+
+class Signals(msgspec.Struct, frozen=True, kw_only=True, tag="signals", tag_field="kind"):
+    """Windows of sensor readings in the sensor's own units. Channels without names are numbered from 1.
+
+    mean, std:  of each channel in the first lesson; they normalise the input
+    low, high:  of each channel in all lessons
+    levels:     the least and greatest root mean square of a whole window in all lessons
+    """
+
+    window: int
+    channels: tuple[str, ...]
+    rate_hz: float | None = None
+    mean: tuple[float, ...] = ()
+    std: tuple[float, ...] = ()
+    low: tuple[float, ...] = ()
+    high: tuple[float, ...] = ()
+    levels: tuple[float, ...] = ()
+
+    dtype: ClassVar = np.float32
+    rule: ClassVar = "take `window` consecutive readings of `channels`, in that order, at rate_hz"
+
+    def __post_init__(self) -> None:
+        if self.window not in WINDOWS:
+            raise InputError(f"a window must be {WINDOWS[0]} to {WINDOWS[-1]} readings long, not {self.window}.")
+        if not 1 <= len(self.channels) <= MOST_CHANNELS:
+            raise InputError(f"a model takes 1 to {MOST_CHANNELS} channels, not {len(self.channels)}.")
+
+    @property
+    def shape(self) -> tuple[int, ...]:
+        return self.window, len(self.channels)
+
+    @property
+    def map_size(self) -> tuple[int, int]:
+        return 1, self.window
+
+    def __str__(self) -> str:
+        rate = f" at {self.rate_hz:g} Hz" if self.rate_hz else ""
+        return f"windows of {self.window} readings{rate}, channels {', '.join(self.channels)}"
+
+
+InputSpec = Pictures | Signals
+
+
+def batch_size(spec: InputSpec) -> int:
+    """Samples to run forward at once: few enough that activations stay in the processor's cache."""
+    height, width = spec.map_size
+    return max(1, min(128, 16 * 96 * 96 * 3 // (height * width * max(3, spec.shape[-1]))))
