@@ -1,0 +1,1 @@
+"""A model on disk: JSON manifests and immutable safetensors files."""

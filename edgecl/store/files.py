@@ -1,0 +1,100 @@
+"""Slices, heads and kept samples as safetensors files named by their SHA-256."""
+
+import hashlib
+from collections.abc import Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any
+
+import msgspec
+import numpy as np
+import safetensors.numpy
+from numpy.typing import NDArray
+
+from edgecl.errors import DamagedModelError, EdgeclError
+from edgecl.network.graph import Head, Node, Slice
+from edgecl.store import durable
+from edgecl.store.manifest import Task
+
+SUFFIX = ".safetensors"
+Tensors = Mapping[str, NDArray[Any]]
+
+
+@dataclass(frozen=True)
+class Kept:
+    """A few of a task's samples, kept for its further lessons. Each array has a row per sample."""
+
+    values: NDArray[Any]
+    labels: NDArray[np.int64]
+    lessons: NDArray[np.int64]
+    is_check: NDArray[np.bool_]  # never trained on
+
+
+class TensorFiles:
+    def __init__(self, folder: Path) -> None:
+        self.folder = folder
+
+    def path(self, file_id: str) -> Path:
+        return self.folder / f"{file_id}{SUFFIX}"
+
+    def put_slice(self, piece: Slice) -> str:
+        return self._put(piece.tensors, piece.nodes)
+
+    def slice(self, file_id: str) -> Slice:
+        tensors, nodes = self._get(file_id)
+        return Slice(msgspec.json.decode(nodes, type=tuple[Node, ...]), tensors)
+
+    def put_head(self, head: Head) -> str:
+        tensors = {"weight": head.weight, "bias": head.bias, "means": head.means, "counts": head.counts}
+        return self._put(tensors | dict(head.taps), list(head.taps))
+
+    def head(self, file_id: str) -> Head:
+        tensors, taps = self._get(file_id)
+        return Head({name: tensors.pop(name) for name in msgspec.json.decode(taps)}, **tensors)
+
+    def put_kept(self, kept: Kept) -> str:
+        return self._put(vars(kept), None)
+
+    def kept(self, file_id: str) -> Kept:
+        return Kept(**self._get(file_id)[0])
+
+    def network(self, tasks: Sequence[Task]) -> tuple[dict[str, Slice], dict[str, Head]]:
+        """The slices that these tasks reach, oldest first, and their heads by task name."""
+        reached = dict.fromkeys(slice_id for task in tasks for slice_id in task.slices)
+        return {slice_id: self.slice(slice_id) for slice_id in reached}, {
+            task.name: self.head(task.head) for task in tasks
+        }
+
+    def verify(self, file_id: str) -> None:
+        path, digest = self.path(file_id), hashlib.sha256()
+        try:
+            with path.open("rb") as file:
+                while block := file.read(1 << 20):
+                    digest.update(block)
+        except FileNotFoundError:
+            raise damaged(path, "it is missing") from None
+        if digest.hexdigest() != file_id:
+            raise damaged(path, "its checksum does not match")
+
+    def _put(self, tensors: Tensors, description: object) -> str:
+        for name, tensor in tensors.items():
+            if not np.isfinite(tensor).all():
+                raise EdgeclError(f"the lesson diverged: {name} is not finite. The model is unchanged.")
+        content = safetensors.numpy.save(
+            {name: np.ascontiguousarray(tensor) for name, tensor in tensors.items()},
+            metadata={"edgecl": msgspec.json.encode(description).decode()},
+        )
+        file_id = hashlib.sha256(content).hexdigest()
+        durable.write(self.path(file_id), content)
+        return file_id
+
+    def _get(self, file_id: str) -> tuple[dict[str, NDArray[Any]], str]:
+        self.verify(file_id)
+        with safetensors.safe_open(self.path(file_id), "numpy") as file:
+            return {name: file.get_tensor(name) for name in file.keys()}, file.metadata()["edgecl"]  # noqa: SIM118
+
+
+def damaged(path: Path, reason: object) -> DamagedModelError:
+    return DamagedModelError(
+        f"{path} is damaged: {reason}. Restore it from a copy, or `edgecl rollback` to a version without it."
+    )

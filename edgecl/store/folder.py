@@ -1,0 +1,182 @@
+"""A model's folder: numbered versions, one writer at a time, and readers that never wait.
+
+    edgecl.lock              held by the writer, and says who that is
+    versions/<number>.json   a manifest; the highest number is the model
+    tensors/<sha256>.safetensors
+
+A reader holds a shared lock on its manifest. Pruning passes over locked manifests and deletes
+only files that no remaining manifest names, so nothing vanishes from under a reader.
+"""
+
+import fcntl
+import os
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
+from datetime import datetime, timezone
+from pathlib import Path
+from typing import IO, Any
+
+import msgspec
+
+from edgecl.errors import BusyError, DamagedModelError, InputError
+from edgecl.store import durable
+from edgecl.store.files import SUFFIX, TensorFiles, damaged
+from edgecl.store.manifest import Manifest, decode, encode
+
+VERSIONS_KEPT = 10
+
+
+class Store:
+    def __init__(self, root: Path) -> None:
+        self.root = root
+        self.files = TensorFiles(root / "tensors")
+        self._manifests = root / "versions"
+        self._lock = root / "edgecl.lock"
+
+    def versions(self) -> list[int]:
+        return sorted(int(path.stem) for path in self._manifests.glob("[0-9]" * 8 + ".json"))
+
+    @contextmanager
+    def reading(self, version: int | None = None) -> Iterator[Manifest]:
+        """A version, by default the newest. Its files stay on disk until the block ends."""
+        while True:
+            versions = self._existing_versions()
+            if version is not None and version not in versions:
+                raise InputError(f"{self.root} has no version {version}; it has {', '.join(map(str, versions))}.")
+            path = self._manifest_path(versions[-1] if version is None else version)
+            try:
+                file = path.open("rb")
+            except FileNotFoundError:
+                if path.is_symlink():
+                    raise damaged(path, "it is a broken link") from None
+                continue  # pruned since it was listed
+            with file:
+                if _try_lock(file, fcntl.LOCK_SH, path):
+                    yield _parse(path, file.read())
+                    return
+
+    def history(self) -> list[Manifest]:
+        """Every version that is still whole, oldest first."""
+        manifests = []
+        for version in self.versions():
+            with suppress(DamagedModelError, InputError), self.reading(version) as manifest:
+                manifests.append(manifest)
+        return manifests
+
+    @contextmanager
+    def writing(self) -> Iterator[None]:
+        """Be the only writer. Whatever the block does not commit is removed, a new folder included."""
+        is_new = self._make_root()
+        with self._lock.open("a+") as lock:
+            if not _try_lock(lock, fcntl.LOCK_EX, self._lock):
+                lock.seek(0)
+                holder = lock.read().strip() or "another process"
+                raise BusyError(f"{self.root} is being written by {holder}. Try again when it has finished.")
+            try:
+                lock.truncate(0)
+                print(f"process {os.getpid()} since {_now()}", file=lock, flush=True)
+                self._manifests.mkdir(exist_ok=True)
+                self.files.folder.mkdir(exist_ok=True)
+                self.prune()
+                yield
+            finally:
+                self.prune()
+                lock.truncate(0)
+                if not self.versions():
+                    self._remove(root_too=is_new)
+
+    def commit(self, manifest: Manifest, change: str) -> Manifest:
+        """Make `manifest` the newest version. Its files reach the disk before it does."""
+        version = max(self.versions(), default=0) + 1
+        manifest = msgspec.structs.replace(manifest, version=version, created=_now(), change=change)
+        durable.sync_folder(self.files.folder)
+        if version == 1:
+            durable.sync_folder(self.root)
+            durable.sync_folder(self.root.resolve().parent)
+        durable.write(self._manifest_path(version), encode(manifest))
+        durable.sync_folder(self._manifests)
+        return manifest
+
+    def rollback(self, version: int | None) -> Manifest:
+        """Commit an earlier version again, by default the one before the newest."""
+        self._existing_versions()
+        with self.writing():
+            if version is None:
+                *earlier, newest = self.versions()
+                if not earlier:
+                    raise InputError(f"{self.root} has no version before {newest} to go back to.")
+                version = earlier[-1]
+            with self.reading(version) as manifest:
+                for file_id in manifest.files:
+                    self.files.verify(file_id)
+                return self.commit(manifest, f"rollback to version {version}")
+
+    def prune(self, pending: Manifest | None = None) -> None:
+        """Delete old versions, and files that neither a version nor `pending` names. For the writer only."""
+        for version in self.versions()[:-VERSIONS_KEPT]:
+            path = self._manifest_path(version)
+            with path.open("rb") as file:
+                if _try_lock(file, fcntl.LOCK_EX, path):
+                    path.unlink()
+                    durable.sync_folder(self._manifests)
+        for partial in self.root.glob(f"*/.*{durable.PARTIAL}"):
+            partial.unlink()
+
+        manifests = self.history()
+        if len(manifests) < len(self.versions()):
+            return  # a damaged manifest may yet be restored, and then needs its files
+        named = set(pending.files if pending else ()).union(*(manifest.files for manifest in manifests))
+        for path in self.files.folder.glob("[0-9a-f]" * 64 + SUFFIX):
+            if path.stem not in named:
+                path.unlink()
+
+    def _manifest_path(self, version: int) -> Path:
+        return self._manifests / f"{version:08}.json"
+
+    def _existing_versions(self) -> list[int]:
+        if versions := self.versions():
+            return versions
+        problem = "is not an edgecl model" if self.root.exists() else "does not exist"
+        raise InputError(f"{self.root} {problem}; `edgecl learn MODEL TASK DATA` creates a model.")
+
+    def _make_root(self) -> bool:
+        if not self.root.exists():
+            self.root.mkdir(parents=True, exist_ok=True)
+            return True
+        if not (self._lock.exists() or self.versions() or _is_empty_folder(self.root)):
+            raise InputError(
+                f"{self.root} is neither an edgecl model nor an empty folder; name a new folder for the model."
+            )
+        return False
+
+    def _remove(self, *, root_too: bool) -> None:
+        with suppress(OSError):  # something else was put there, and stays
+            self._manifests.rmdir()
+            self.files.folder.rmdir()
+            self._lock.unlink()
+            if root_too:
+                self.root.rmdir()
+
+
+def _try_lock(file: IO[Any], mode: int, path: Path) -> bool:
+    """Whether the lock was won while the file was still at `path`. It is released on close, or on death."""
+    try:
+        fcntl.flock(file, mode | fcntl.LOCK_NB)
+        return os.path.samestat(os.fstat(file.fileno()), path.stat())
+    except (BlockingIOError, FileNotFoundError):
+        return False
+
+
+def _parse(path: Path, content: bytes) -> Manifest:
+    try:
+        return decode(content)
+    except ValueError as error:
+        raise damaged(path, error) from error
+
+
+def _is_empty_folder(path: Path) -> bool:
+    return path.is_dir() and all(entry.name.startswith(".") or entry.name == "lost+found" for entry in path.iterdir())
+
+
+def _now() -> str:
+    return datetime.now(timezone.utc).isoformat(timespec="seconds")

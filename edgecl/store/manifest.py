@@ -1,0 +1,119 @@
+"""One version of a model, and its JSON form."""
+
+import hashlib
+from collections.abc import Iterable
+from typing import Annotated
+
+import msgspec
+
+from edgecl.data.names import choose_tasks
+from edgecl.data.spec import InputSpec
+from edgecl.errors import EdgeclError
+from edgecl.network.blueprints import Blueprint
+
+FORMAT = 1
+
+FileId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
+"""The SHA-256 of a tensor file, which is also its name."""
+
+
+class SliceEntry(msgspec.Struct, frozen=True, kw_only=True):
+    weights: int
+    filters: dict[str, int]  # taken from each layer's pool; a backbone takes none
+
+
+class Task(msgspec.Struct, frozen=True, kw_only=True):
+    name: str
+    classes: tuple[str, ...]
+    head: FileId
+    head_weights: int
+    slices: tuple[FileId, ...]  # all that the head reaches, oldest first
+    kept: tuple[FileId, ...]
+    kept_samples: int
+    lessons: int
+
+
+class Manifest(msgspec.Struct, frozen=True, kw_only=True):
+    version: int = 0
+    created: str = ""
+    change: str = ""
+    input: InputSpec
+    backbone: FileId | None
+    blueprint: Blueprint
+    keep: int = 20  # samples of each class
+    max_weights: int = 50_000_000
+    free: dict[str, int]
+    slices: dict[FileId, SliceEntry]
+    tasks: tuple[Task, ...] = ()
+
+    @property
+    def backbone_name(self) -> str:
+        return "resnet18" if self.backbone else "scratch"
+
+    @property
+    def files(self) -> set[str]:
+        return {*self.slices, *(file for task in self.tasks for file in (task.head, *task.kept))}
+
+    @property
+    def weights(self) -> int:
+        return sum(entry.weights for entry in self.slices.values()) + sum(task.head_weights for task in self.tasks)
+
+    def weights_of(self, task: Task) -> int:
+        """Without the backbone, which all tasks share."""
+        return task.head_weights + sum(self.slices[part].weights for part in task.slices if part != self.backbone)
+
+    def find(self, name: str) -> Task | None:
+        return next((task for task in self.tasks if task.name == name), None)
+
+    def select(self, names: str | Iterable[str] | None) -> tuple[Task, ...]:
+        """The named tasks, or all of them."""
+        known = {task.name: task for task in self.tasks}
+        return tuple(known[name] for name in choose_tasks(names, known))
+
+    def with_tasks(self, tasks: Iterable[Task], added: dict[str, SliceEntry]) -> "Manifest":
+        """The model with just these tasks. Added slices take free filters; unreached ones give theirs back."""
+        tasks = tuple(tasks)
+        reached = {self.backbone, *(slice_id for task in tasks for slice_id in task.slices)}
+        slices = {slice_id: entry for slice_id, entry in (self.slices | added).items() if slice_id in reached}
+        free = {layer: count + _owned(self.slices, layer) - _owned(slices, layer) for layer, count in self.free.items()}
+        return msgspec.structs.replace(self, tasks=tasks, slices=slices, free=free)
+
+    def filters(self, layer: str) -> int:
+        """Owned and free."""
+        return _owned(self.slices, layer) + self.free[layer]
+
+
+def _owned(slices: dict[str, SliceEntry], layer: str) -> int:
+    return sum(entry.filters.get(layer, 0) for entry in slices.values())
+
+
+class _Format(msgspec.Struct):
+    format: int
+
+
+class _Envelope(_Format):
+    sha256: str
+    model: msgspec.Raw
+
+
+def encode(manifest: Manifest) -> bytes:
+    model = msgspec.Raw(msgspec.json.encode(manifest))
+    return msgspec.json.format(msgspec.json.encode(_Envelope(FORMAT, _checksum(model), model))) + b"\n"
+
+
+def decode(content: bytes) -> Manifest:
+    """Raises ValueError if the content is damaged."""
+    try:
+        if (number := msgspec.json.decode(content, type=_Format).format) > FORMAT:
+            raise EdgeclError(f"the model is in format {number}, and this edgecl reads up to {FORMAT}. Upgrade edgecl.")
+        envelope = msgspec.json.decode(content, type=_Envelope)
+        if _checksum(envelope.model) != envelope.sha256:
+            raise ValueError("its checksum does not match")
+        return msgspec.json.decode(envelope.model, type=Manifest)
+    except (msgspec.DecodeError, RecursionError) as error:
+        raise ValueError(error) from error
+
+
+def _checksum(model: msgspec.Raw) -> str:
+    """Of the JSON without its white space, so that reformatting is no damage."""
+    return hashlib.sha256(msgspec.json.format(model, indent=-1)).hexdigest()
