@@ -1,0 +1,1 @@
+"""A lesson: training, proximal steps, consolidation and the closed-form head."""

@@ -1,0 +1,80 @@
+"""The closed-form classifier that every head is made of."""
+
+from collections.abc import Iterator
+
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgecl.data.rows import Indices, Rows, batched
+from edgecl.network.graph import Floats
+
+SHRINKAGE = 1.0
+ROWS_AT_ONCE = 256
+
+
+class Discriminant:
+    """Linear discriminant analysis with equal priors, so that a rare class counts as much as a common one.
+
+    Class means add up from lesson to lesson. The shared covariance is too large to store, so it is
+    estimated from the samples at hand and shrunk towards its diagonal.
+    """
+
+    def __init__(self, features: Rows, labels: Indices, classes: int) -> None:
+        self._features, self._labels = features, labels
+        self.means, self.counts = torch.zeros(classes, *features.shape), torch.zeros(classes)
+
+    def resume(self, means: Floats, counts: Floats) -> None:
+        """Start from what earlier lessons knew of the first classes."""
+        self.means[: len(means)], self.counts[: len(counts)] = torch.tensor(means), torch.tensor(counts)
+
+    def add(self, rows: Indices) -> None:
+        """Count these rows into the class means."""
+        for x, labels in self._blocks(rows):
+            self.counts += torch.bincount(labels, minlength=len(self.counts))
+            self.means.index_add_(0, labels, (x - self.means[labels]) / self.counts[labels, None])
+
+    def classifier(self, spread_rows: Indices) -> tuple[Tensor, Tensor]:
+        """Weight and bias, scaled so that a class's mean outscores the other classes by 1 on average."""
+        centre = self.means.mean(0)
+        offsets = self.means - centre
+        weight = self._divide_by_covariance(offsets, spread_rows)
+        distances = (weight * offsets).sum(1)
+        margin = (distances.sum() / (len(distances) - 1)).clamp_min(1e-3)
+        return weight / margin, -(distances / 2 + weight @ centre) / margin
+
+    def scores(self, rows: Indices, spread_rows: Indices) -> Tensor:
+        if not len(rows):
+            return torch.empty(0, len(self.counts))
+        weight, bias = self.classifier(spread_rows)
+        return torch.cat([F.linear(x, weight, bias) for x, _ in self._blocks(rows)])
+
+    def _divide_by_covariance(self, offsets: Tensor, rows: Indices) -> Tensor:
+        """Solves with whichever is smaller, the features' covariance or the rows' Gram matrix (Woodbury)."""
+        variance = torch.zeros(size := offsets.shape[1])
+        for residuals in self._residuals(rows):
+            variance += residuals.square().sum(0)
+        # The floor keeps a feature that never varied from magnifying rounding errors.
+        ridge = SHRINKAGE * (variance + 0.1 * variance.mean() + 1e-4 * self.means.square().mean())
+        unit = ridge.rsqrt()
+        offsets = offsets * unit
+        if len(rows) < size // 2:
+            residuals = torch.cat(list(self._residuals(rows))).mul_(unit)
+            return (offsets - _solve_with_ridge(residuals @ residuals.T, offsets @ residuals.T) @ residuals) * unit
+        covariance = torch.zeros(size, size)
+        for residuals in self._residuals(rows):
+            covariance.addmm_(residuals.mul_(unit).T, residuals)
+        return _solve_with_ridge(covariance, offsets) * unit
+
+    def _residuals(self, rows: Indices) -> Iterator[Tensor]:
+        return ((x - self.means[labels]) * len(rows) ** -0.5 for x, labels in self._blocks(rows))
+
+    def _blocks(self, rows: Indices) -> Iterator[tuple[Tensor, Tensor]]:
+        for block in batched(rows, ROWS_AT_ONCE):
+            yield torch.from_numpy(self._features[block]), torch.from_numpy(self._labels[block])
+
+
+def _solve_with_ridge(matrix: Tensor, rows: Tensor) -> Tensor:
+    """rows · (matrix + I)⁻¹, overwriting the matrix."""
+    matrix.diagonal().add_(1)
+    return torch.cholesky_solve(rows.T, torch.linalg.cholesky(matrix)).T

@@ -1,0 +1,75 @@
+"""A slice while it is being trained."""
+
+from collections.abc import Collection, Mapping, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgecl.network.execute import TorchOperations, convolve
+from edgecl.network.graph import NORM_EPSILON, Node, Slice, is_local, walk
+
+STATISTICS_MOMENTUM = 0.2
+
+
+class Draft(TorchOperations):
+    """In each layer, the filters inherited from the task's earlier slice come first, then free ones.
+
+    Inherited filters start with zero weight on the free ones, so they compute what they did before.
+    """
+
+    def __init__(
+        self,
+        nodes: Sequence[Node],
+        free: Mapping[str, int],
+        source_channels: int,
+        earlier: Slice | None,
+        rng: np.random.Generator,
+        device: torch.device,
+    ) -> None:
+        self.nodes, self.earlier = tuple(nodes), earlier
+        self.inherited = earlier.filters if earlier else dict.fromkeys(free, 0)
+        self.widths = {layer: self.inherited[layer] + count for layer, count in free.items()}
+        self.tensors: dict[str, Tensor] = {}
+        channels = {node.name: self.widths[node.layer] for node in nodes}
+        for node in nodes:
+            inputs = channels[node.source] if is_local(node.source) else source_channels
+            for part, tensor in _fresh(node, channels[node.name], inputs, rng).items():
+                if earlier:
+                    old = torch.tensor(earlier.tensors[f"{node.name}.{part}"])
+                    tensor[: len(old)] = 0
+                    tensor[tuple(map(slice, old.shape))] = old
+                self.tensors[f"{node.name}.{part}"] = tensor.to(device).requires_grad_(part not in ("mean", "var"))
+
+    @property
+    def output(self) -> str:
+        return self.nodes[-1].name
+
+    def parts(self, *kinds: str, layer: str | None = None) -> list[Tensor]:
+        """Tensors such as every "weight", or every "scale" and "shift" that writes one layer."""
+        nodes = [node for node in self.nodes if layer in (None, node.layer)]
+        return [self.tensors[f"{node.name}.{kind}"] for node in nodes for kind in kinds]
+
+    def __call__(self, x: Tensor, wanted: Collection[str] = ()) -> dict[str, Tensor]:
+        """Runs in the precision of `x`, which is the one thing the slice reads."""
+        return walk(self.nodes, {self.nodes[0].source: x}, wanted or [self.output], self)
+
+    def convolve(self, node: Node, x: Tensor) -> Tensor:
+        weight, mean, var, scale, shift = (
+            self.tensors[f"{node.name}.{part}"] for part in ("weight", "mean", "var", "scale", "shift")
+        )
+        x = convolve(node, x, weight.to(x.dtype))
+        return F.batch_norm(x, mean, var, scale, shift, training=True, momentum=STATISTICS_MOMENTUM, eps=NORM_EPSILON)
+
+
+def _fresh(node: Node, filters: int, inputs: int, rng: np.random.Generator) -> dict[str, Tensor]:
+    weight = torch.from_numpy(rng.standard_normal((filters, *node.kernel, inputs), np.float32))
+    weight = F.normalize(weight.flatten(1)).view_as(weight).permute(0, 3, 1, 2)  # channels-last
+    return {
+        "weight": weight,
+        "scale": torch.ones(filters),
+        "shift": torch.zeros(filters),
+        "mean": torch.zeros(filters),
+        "var": torch.ones(filters),
+    }

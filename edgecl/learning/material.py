@@ -1,0 +1,71 @@
+"""The samples that a lesson works with, and the part each one plays."""
+
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecl.data.rows import Indices, batched
+from edgecl.data.split import hold_out
+from edgecl.data.spool import Spool
+from edgecl.store.files import Kept
+
+CHECKS_PER_CLASS = 5
+SAMPLES_PER_CHECK = 20  # a thinner class cannot spare one
+KEPT_FILE_BYTES = 8 << 20
+
+
+class Material:
+    """A spool of new samples, followed by those that the task's earlier lessons kept.
+
+    train:   rows that the slice is trained on
+    held:    rows that it never sees, on which the result is measured
+    checks:  the held rows that stay in the model, and that no lesson will ever learn from
+    to_keep: the checks, and up to `keep` training rows of each class
+    """
+
+    def __init__(
+        self,
+        spool: Spool,
+        classes: Sequence[str],
+        kept: Iterable[Kept],
+        lesson: int,
+        keep: int,
+        rng: np.random.Generator,
+    ) -> None:
+        self.values, self.classes, self._rng = spool.values, tuple(classes), rng
+        index = {name: number for number, name in enumerate(classes)}
+        held, self.unsplit = hold_out(spool.labels, spool.recordings, rng)
+        columns = [(np.array([index[name] for name in spool.labels]), np.full(len(spool), lesson), held)]
+        for part in kept:
+            self.values.extend(part.values)
+            columns.append((part.labels, part.lessons, part.is_check))
+        self.labels, self._lessons, held = map(np.concatenate, zip(*columns, strict=True))
+
+        self.is_new = self._lessons == lesson
+        self.train, self.held = np.flatnonzero(~held), np.flatnonzero(held)
+        spare = self.count(self.is_new) // SAMPLES_PER_CHECK + self.count(held & ~self.is_new)
+        self.checks = self._spread(self.held, np.minimum(spare, min(keep, CHECKS_PER_CLASS)))
+        self.to_keep = np.concatenate([self._spread(self.train, np.full(len(classes), keep)), self.checks])
+
+    def count(self, rows: Indices | NDArray[np.bool_]) -> Indices:
+        """How many of the rows each class has."""
+        return np.bincount(self.labels[rows], minlength=len(self.classes))
+
+    def kept_parts(self) -> Iterator[Kept]:
+        """In parts that are small enough to load under any budget."""
+        for part in batched(self.to_keep, max(1, KEPT_FILE_BYTES // self.values.row_bytes)):
+            yield Kept(self.values[part], self.labels[part], self._lessons[part], np.isin(part, self.checks))
+
+    def _spread(self, rows: Indices, most: Indices) -> Indices:
+        """Up to `most[label]` of each class's rows, shared as evenly among its lessons as they allow."""
+        chosen = [rows[:0]]
+        for label in np.unique(self.labels[rows]):
+            members = self._rng.permutation(rows[self.labels[rows] == label])
+            turn = np.empty(len(members))
+            for lesson in np.unique(self._lessons[members]):
+                mine = self._lessons[members] == lesson
+                # A lesson always draws the same lot, so when places run short the newest have no advantage.
+                turn[mine] = np.arange(mine.sum()) + (lesson * 0.618034) % 1
+            chosen.append(members[np.argsort(turn)[: most[label]]])
+        return np.concatenate(chosen)

@@ -1,0 +1,61 @@
+"""Muon for filters and Adam for the rest.
+
+Written out because constructing any torch.optim optimiser imports torch's compiler,
+which takes longer than training a slice does.
+"""
+
+from collections.abc import Sequence
+
+import torch
+from torch import Tensor
+
+FILTER_RATE, FILTER_MOMENTUM = 0.18, 0.6
+ADAM_RATE, ADAM_BETAS = 0.02, (0.9, 0.99)
+
+
+class Muon:
+    """Orthogonalised momentum (Jordan et al., 2024) on filters that are kept at unit length."""
+
+    def __init__(self, weights: Sequence[Tensor], dtype: torch.dtype) -> None:
+        self._rows = [_as_rows(weight.detach()) for weight in weights]
+        self._momenta = [torch.zeros_like(rows) for rows in self._rows]
+        self._dtype = dtype
+
+    def step(self, gradients: Sequence[Tensor], pace: float) -> None:
+        for rows, momentum, gradient in zip(self._rows, self._momenta, map(_as_rows, gradients), strict=True):
+            torch.add(gradient, momentum, alpha=FILTER_MOMENTUM, out=momentum)
+            direction = _orthogonalise(gradient.add(momentum, alpha=FILTER_MOMENTUM).to(self._dtype))
+            rows.sub_(direction, alpha=FILTER_RATE * pace)
+            rows.div_(torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_min(1e-12))
+
+
+class Adam:
+    """Kingma and Ba (2015), on all its tensors as one vector."""
+
+    def __init__(self, tensors: Sequence[Tensor]) -> None:
+        self._tensors = [tensor.detach().view(-1) for tensor in tensors]
+        self._mean = torch.zeros_like(torch.cat(self._tensors))
+        self._square = torch.zeros_like(self._mean)
+        self._steps = 0
+
+    def step(self, gradients: Sequence[Tensor], pace: float) -> None:
+        gradient = torch.cat([gradient.flatten() for gradient in gradients])
+        self._steps += 1
+        for average, value, beta in zip((self._mean, self._square), (gradient, gradient**2), ADAM_BETAS, strict=True):
+            average.lerp_(value, (1 - beta) / (1 - beta**self._steps))  # with the bias correction built in
+        update = self._mean / (self._square.sqrt() + 1e-8) * (ADAM_RATE * pace)
+        torch._foreach_sub_(self._tensors, update.split([len(tensor) for tensor in self._tensors]))
+
+
+def _as_rows(weight: Tensor) -> Tensor:
+    """(filters, kh·kw·inputs): a view, as long as the weight is channels-last."""
+    return weight.permute(0, 2, 3, 1).flatten(1)
+
+
+def _orthogonalise(matrix: Tensor) -> Tensor:
+    """Three Newton-Schulz steps, which push every singular value towards 1."""
+    matrix = matrix / (torch.linalg.vector_norm(matrix) + 1e-12)
+    for _ in range(3):
+        gram = matrix @ matrix.T
+        matrix = torch.addmm(matrix, torch.addmm(gram, gram, gram, beta=-4.775, alpha=2.0315), matrix, beta=3.4445)
+    return matrix

@@ -1,0 +1,79 @@
+"""When, and how hard, the two proximal steps press on a draft."""
+
+import torch
+from torch import Tensor
+
+from edgecl.learning.draft import Draft
+from edgecl.learning.optimiser import FILTER_RATE
+from edgecl.learning.proximal import sparsity_step, stability_step
+
+SPARSITY = 8.0  # the thresholds of a whole lesson add up to at most this many typical group lengths
+PRUNING_STARTS, PRUNING_ENDS = 0.15, 0.7  # the steps after that heal what pruning hurt
+FIT_TO_PRUNE = 0.9
+FEWEST_FILTERS = 8
+
+STABILITY = 0.1  # λ_s
+
+
+class Sparsity:
+    """Shrinks the scale and shift of free filters, as hard as the task can afford.
+
+    A fixed λ frees nothing or kills the network. Here λ follows the accuracy on recent batches:
+    zero up to FIT_TO_PRUNE, and rising from there. An easy task soon fits and is pressed until
+    it no longer does; a hard one never fits, and keeps its filters.
+
+    Normalisation downstream undoes a change of scale that a whole layer shares. So the threshold
+    is relative to the layer's typical group, and the layer is scaled back up afterwards:
+    weak filters lose ground to strong ones, and the strongest cannot die.
+    """
+
+    def __init__(self, draft: Draft, steps: int) -> None:
+        self._most = min(0.25, SPARSITY / (steps * (PRUNING_ENDS - PRUNING_STARTS)))
+        self._fit: Tensor | float = 0.0
+        self._layers = []
+        for index, (layer, width) in enumerate(draft.widths.items()):
+            if (inherited := draft.inherited[layer]) < width:
+                parts = [part.detach()[inherited:] for part in draft.parts("scale", "shift", layer=layer)]
+                group_share = 1 - 0.5 * index / (len(draft.widths) - 1)  # ψ, which never reaches 0
+                self._layers.append(_FreeFilters(parts, group_share, inherited))
+
+    def step(self, progress: float, batch_accuracy: Tensor) -> None:
+        self._fit = fit = 0.7 * self._fit + 0.3 * batch_accuracy
+        if progress < PRUNING_STARTS:
+            return
+        strength = self._most * ((fit - FIT_TO_PRUNE) / (1 - FIT_TO_PRUNE)).relu() * (progress < PRUNING_ENDS)
+        for layer in self._layers:
+            layer.shrink(strength)
+
+
+class _FreeFilters:
+    def __init__(self, parts: list[Tensor], group_share: float, inherited: int) -> None:
+        self._parts, self._group_share, self._inherited = parts, group_share, inherited
+        self._alive = torch.ones_like(parts[0], dtype=torch.bool)
+
+    def shrink(self, strength: Tensor) -> None:
+        groups = torch.stack(self._parts, dim=1) * self._alive[:, None]  # momentum must not revive the dead
+        size, alive = torch.linalg.vector_norm(groups), self._alive.sum()
+        if self._inherited:  # these set the layer's scale, and every free filter may go
+            groups = sparsity_step(groups, strength, self._group_share)
+        else:
+            groups = sparsity_step(groups, strength * size / alive.sqrt() * (alive > FEWEST_FILTERS), self._group_share)
+            groups *= size / torch.linalg.vector_norm(groups)
+        self._alive = groups.any(dim=1)
+        torch._foreach_copy_(self._parts, groups.unbind(1))
+
+
+class Stability:
+    """Pulls each inherited filter back towards where it started, in proportion to its importance Ω."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._layers = []
+        if draft.earlier:
+            for layer, count in draft.inherited.items():
+                parts = [part.detach()[:count] for part in draft.parts("weight", "scale", "shift", layer=layer)]
+                importance = parts[0].new_tensor(draft.earlier.tensors[f"{layer}.importance"])
+                self._layers.append((parts, [part.clone() for part in parts], importance))
+
+    def step(self, pace: float) -> None:
+        for parts, anchors, importance in self._layers:
+            torch._foreach_copy_(parts, stability_step(parts, anchors, FILTER_RATE * pace * STABILITY * importance))

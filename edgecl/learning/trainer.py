@@ -1,0 +1,72 @@
+"""The training loop: a gradient step, then the proximal steps."""
+
+from collections.abc import Iterable, Iterator
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgecl.data.rows import Indices
+from edgecl.errors import EdgeclError
+from edgecl.learning.draft import Draft
+from edgecl.learning.optimiser import Adam, Muon
+from edgecl.learning.penalties import Sparsity, Stability
+
+WARM_UP = 0.05
+COSINE_SCALE = 10.0
+LABEL_SMOOTHING = 0.1
+
+
+def train(
+    draft: Draft, prototypes: Tensor, batches: Iterable[tuple[Tensor, Tensor]], steps: int, dtype: torch.dtype
+) -> None:
+    """Fit the draft through a cosine classifier, whose `prototypes` (classes, filters) are then discarded."""
+    filters, vectors = draft.parts("weight"), [*draft.parts("scale", "shift"), prototypes.requires_grad_()]
+    muon, adam = Muon(filters, dtype), Adam(vectors)
+    sparsity, stability = Sparsity(draft, steps), Stability(draft)
+
+    for step, (x, labels) in enumerate(batches):
+        logits = COSINE_SCALE * embed(draft, x) @ F.normalize(prototypes).T
+        loss = F.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
+        if step % 50 == 0 and not loss.isfinite():  # reading the loss makes a GPU wait
+            raise EdgeclError(f"the lesson diverged: its loss is {loss.item()}. The model is unchanged.")
+        gradients = torch.autograd.grad(loss, filters + vectors)
+
+        progress = step / steps
+        pace = min((step + 1) / (WARM_UP * steps), 1 - progress)
+        muon.step(gradients[: len(filters)], pace)
+        adam.step(gradients[len(filters) :], pace)
+        sparsity.step(progress, (logits.argmax(1) == labels).float().mean())
+        stability.step(pace)
+
+
+@torch.no_grad()
+def class_directions(draft: Draft, batches: Iterable[tuple[Tensor, Tensor]], classes: int) -> Tensor:
+    """Prototypes that already suit the draft, so that its first gradients do not scramble what it inherited."""
+    sums = draft.tensors[f"{draft.output}.scale"].new_zeros(classes, draft.widths[draft.nodes[-1].layer])
+    for x, labels in batches:
+        sums.index_add_(0, labels, embed(draft, x))
+    return F.normalize(sums)
+
+
+def embed(draft: Draft, x: Tensor) -> Tensor:
+    """(batch, filters) of unit length, centred on the batch so that they can point in every direction."""
+    pooled = draft(x)[draft.output].float().mean((2, 3))
+    return F.normalize(pooled - pooled.mean(0))
+
+
+def balanced_batches(
+    rows: Indices, labels: Indices, size: int, steps: int, rng: np.random.Generator
+) -> Iterator[Indices]:
+    """Batches of `rows` in which classes take turns, however unequal their numbers."""
+
+    def reshuffled(items: Indices) -> Iterator[int]:
+        while True:
+            yield from rng.permutation(items).tolist()
+
+    classes = np.unique(labels[rows])
+    members = {label: reshuffled(rows[labels[rows] == label]) for label in classes.tolist()}
+    turns = reshuffled(classes)
+    for _ in range(steps):
+        yield np.array([next(members[next(turns)]) for _ in range(size)])

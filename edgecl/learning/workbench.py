@@ -1,0 +1,95 @@
+"""Runs the protected part of the network once over a lesson's samples, and caches what comes out."""
+
+import math
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, closing
+from dataclasses import dataclass
+
+import numpy as np
+import torch
+from torch import Tensor
+
+from edgecl.data.rows import Indices, Rows, batched
+from edgecl.learning.plan import Plan
+from edgecl.network.execute import Protected, normalise, pool
+from edgecl.network.graph import INPUT, Floats, Slice, map_sizes, pooling_matrix, qualify
+from edgecl.report import Report
+from edgecl.store.manifest import Manifest
+
+
+@dataclass(frozen=True)
+class Features:
+    """What a head reads from one slice: its taps, and their output for every sample."""
+
+    taps: Mapping[str, Floats]
+    rows: Rows
+
+    def extend(self, outputs: Mapping[str, Tensor]) -> None:
+        pooled = [
+            pool(outputs[name], torch.from_numpy(matrix).to(outputs[name].device)) for name, matrix in self.taps.items()
+        ]
+        self.rows.extend(torch.cat(pooled, dim=1).cpu().numpy())
+
+
+class Workbench:
+    def __init__(
+        self, manifest: Manifest, backbone: Protected, samples: Rows, plan: Plan, report: Report, cleanup: ExitStack
+    ) -> None:
+        self.device, self.dtype = backbone.device, backbone.dtype
+        self._spec, self._samples, self._plan, self._report, self._cleanup = (
+            manifest.input,
+            samples,
+            plan,
+            report,
+            cleanup,
+        )
+        self._source = manifest.blueprint.nodes[0].source
+        self._sizes = map_sizes([*backbone.nodes, *manifest.blueprint.nodes], self._spec.map_size)
+        self._inputs, self.backbone_features = samples, None
+        if manifest.backbone:
+            self._inputs = self._new_rows()
+            self.backbone_features = features = self._new_features(manifest.blueprint.backbone_taps)
+            for rows in self._all_rows("running the backbone"):
+                outputs = backbone({INPUT: self._normalised(rows)}, {self._source, *features.taps})
+                self._inputs.extend(outputs[self._source].permute(0, 2, 3, 1).half().cpu().numpy())
+                features.extend(outputs)
+
+    @property
+    def input_channels(self) -> int:
+        return self._inputs.shape[-1]
+
+    @property
+    def input_positions(self) -> int:
+        return math.prod(self._sizes[self._source])
+
+    def inputs(self, rows: Indices) -> Tensor:
+        """What the new slice reads: (rows, channels, height, width), channels-last."""
+        if self._source == INPUT:
+            return self._normalised(rows).to(self.dtype)
+        self._plan.watch()
+        return torch.from_numpy(self._inputs[rows]).to(self.device, self.dtype).permute(0, 3, 1, 2)
+
+    def slice_features(self, slice_id: str, piece: Slice) -> Features:
+        output = piece.nodes[-1].name
+        self._sizes[qualify(slice_id, output)] = self._sizes[output]
+        features = self._new_features({qualify(slice_id, output): 1})
+        network = Protected({slice_id: piece}, self.device, self.dtype)
+        for rows in self._all_rows("fitting the head"):
+            features.extend(network({self._source: self.inputs(rows)}, features.taps))
+        return features
+
+    def _normalised(self, rows: Indices) -> Tensor:
+        self._plan.watch()
+        return normalise(self._samples[rows], self._spec, self.device)
+
+    def _all_rows(self, step: str) -> Iterator[Indices]:
+        batches = batched(np.arange(len(self._samples)), self._plan.forward_batch)
+        return self._report.track(step, batches, len(batches))
+
+    def _new_features(self, grids: Mapping[str, int]) -> Features:
+        return Features(
+            {name: pooling_matrix(self._sizes[name], cells) for name, cells in grids.items()}, self._new_rows()
+        )
+
+    def _new_rows(self) -> Rows:
+        return self._cleanup.enter_context(closing(self._plan.new_rows()))
