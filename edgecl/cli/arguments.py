@@ -1,0 +1,100 @@
+"""The command line's grammar."""
+
+from argparse import ArgumentParser, ArgumentTypeError
+from typing import Any
+
+DATA_HELP = "a folder with a subfolder per class, a CSV with a label column, or an .npz with x and y"
+
+
+def parser() -> ArgumentParser:
+    root = ArgumentParser(prog="edgecl", description="Teach a robot new tasks on its own board, and forget none.")
+    commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
+
+    def command(name: str, summary: str, *, model: bool = True, device: bool = True) -> ArgumentParser:
+        sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        if model:
+            sub.add_argument("model", metavar="MODEL", help="the model's folder")
+            sub.add_argument("--json", action="store_true", help="print the result as JSON")
+        if device:
+            sub.add_argument(
+                "--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: CUDA if there is a GPU"
+            )
+        return sub
+
+    demo = command("demo", "learn three tasks from generated pictures, offline", model=False)
+    demo.add_argument(
+        "folder", nargs="?", metavar="FOLDER", help="keep the pictures, model and export in this new folder"
+    )
+
+    _learn(command("learn", "teach a new task, or add examples and classes to one"))
+
+    evaluate = command("evaluate", "score a task on labelled data")
+    evaluate.add_argument("task", metavar="TASK")
+    evaluate.add_argument("data", metavar="DATA", help=DATA_HELP)
+
+    predict = command("predict", "answer for each picture or sensor window")
+    predict.add_argument("inputs", nargs="+", metavar="INPUT", help="a picture, video, CSV recording, .npz or folder")
+    _tasks(predict)
+
+    status = command("status", "show tasks, filters per layer and versions", device=False)
+    status.add_argument("--preview", metavar="OUT.png", help="save a picture of what the network sees")
+    status.add_argument("--of", nargs="+", default=[], metavar="PICTURE", help="preview these instead of kept samples")
+
+    export = command("export", "write a checked ONNX file")
+    export.add_argument("out", metavar="OUT.onnx")
+    _tasks(export)
+
+    rollback = command("rollback", "go back to an earlier version; this can itself be undone", device=False)
+    rollback.add_argument("version", nargs="?", type=int, metavar="VERSION", help="default: the one before the newest")
+    return root
+
+
+def _learn(learn: ArgumentParser) -> None:
+    learn.add_argument("task", metavar="TASK")
+    learn.add_argument("data", metavar="DATA", help=DATA_HELP)
+    groups: dict[str, dict[str, dict[str, Any]]] = {
+        "this lesson": {
+            "--replace": {"action": "store_true", "help": "teach the task afresh"},
+            "--force": {"action": "store_true", "help": "commit even if earlier samples get clearly worse"},
+            "--memory": {"metavar": "SIZE", "help": "such as 1GiB (default: most of what is available)"},
+            "--disk": {"metavar": "SIZE", "help": "for temporary files (default: 8GiB, or half the free space)"},
+            "--epochs": {"type": int, "metavar": "N", "help": "passes over the data (default: chosen from its size)"},
+            "--seed": {"type": int, "default": 0, "metavar": "N"},
+        },
+        "fixed by a model's first lesson": {
+            "--backbone": {"metavar": "resnet18|scratch|FILE", "help": "default: pretrained resnet18 for pictures"},
+            "--size": {"type": _size, "metavar": "N|WxH", "help": "resize pictures to this (default: 96)"},
+            "--crop": {"type": _crop, "metavar": "X,Y,W,H", "help": "first cut this from each picture"},
+            "--window": {"type": int, "metavar": "N", "help": "sensor readings in a sample (default: 1.7 s)"},
+            "--channels": {"metavar": "A,B,C", "help": "columns to use (default: all but clocks and labels)"},
+            "--rate": {"type": float, "metavar": "HZ", "help": "default: the recordings' own"},
+        },
+        "remembered by the model": {
+            "--keep": {"type": int, "metavar": "N", "help": "samples a class stored for further lessons (at first 20)"},
+            "--max-weights": {"type": int, "metavar": "N", "help": "the model's size limit (at first 50000000)"},
+        },
+    }
+    for title, options in groups.items():
+        group = learn.add_argument_group(title)
+        for flag, settings in options.items():
+            group.add_argument(flag, **settings)
+
+
+def _tasks(command: ArgumentParser) -> None:
+    command.add_argument(
+        "--task", action="append", dest="tasks", metavar="TASK", help="only this task; may be repeated"
+    )
+
+
+def _size(text: str) -> tuple[int, ...]:
+    return _whole_numbers((text.lower().split("x") * 2)[: max(2, text.lower().count("x") + 1)], 2, "96 or 128x64")
+
+
+def _crop(text: str) -> tuple[int, ...]:
+    return _whole_numbers(text.split(","), 4, "X,Y,W,H in pixels, such as 200,100,320,240")
+
+
+def _whole_numbers(parts: list[str], count: int, expected: str) -> tuple[int, ...]:
+    if len(parts) != count or not all(part.strip().isdecimal() for part in parts):
+        raise ArgumentTypeError(f"expected {expected}")
+    return tuple(map(int, parts))

@@ -1,0 +1,70 @@
+"""Each command calls the public API and prints what comes back."""
+
+import json
+from argparse import Namespace
+from collections.abc import Callable, Iterable
+from typing import TypeVar
+
+from edgecl.cli import demo, text
+from edgecl.errors import InputError
+from edgecl.model import Model
+from edgecl.report import Progress
+from edgecl.results import Result
+
+R = TypeVar("R", bound=Result)
+
+
+def _learn(arguments: Namespace, progress: Progress | None) -> None:
+    options = {
+        key: value for key, value in vars(arguments).items() if key not in ("command", "model", "json", "device")
+    }
+    _show(arguments, _model(arguments, progress).learn(**options), text.lesson)
+
+
+def _evaluate(arguments: Namespace, progress: Progress | None) -> None:
+    _show(arguments, _model(arguments, progress).evaluate(arguments.task, arguments.data), text.evaluation)
+
+
+def _predict(arguments: Namespace, progress: Progress | None) -> None:
+    for prediction in _model(arguments, None).predictions(*arguments.inputs, tasks=arguments.tasks):
+        _show(arguments, prediction, text.prediction)
+
+
+def _status(arguments: Namespace, progress: Progress | None) -> None:
+    model = Model(arguments.model)
+    if arguments.preview:
+        model.preview(arguments.preview, *arguments.of)
+    elif arguments.of:
+        raise InputError("--of needs --preview OUT.png.")
+    _show(arguments, model.status(), text.status)
+
+
+def _export(arguments: Namespace, progress: Progress | None) -> None:
+    _show(arguments, _model(arguments, progress).export(arguments.out, tasks=arguments.tasks), text.export)
+
+
+def _rollback(arguments: Namespace, progress: Progress | None) -> None:
+    _show(arguments, Model(arguments.model).rollback(arguments.version), text.version)
+
+
+def _demo(arguments: Namespace, progress: Progress | None) -> None:
+    demo.run(arguments.folder, arguments.device, progress)
+
+
+def _model(arguments: Namespace, progress: Progress | None) -> Model:
+    return Model(arguments.model, device=arguments.device, progress=progress)
+
+
+def _show(arguments: Namespace, result: R, as_text: Callable[[R], Iterable[str]]) -> None:
+    print(json.dumps(result.as_json()) if arguments.json else "\n".join(as_text(result)))
+
+
+COMMANDS = {
+    "demo": _demo,
+    "learn": _learn,
+    "evaluate": _evaluate,
+    "predict": _predict,
+    "status": _status,
+    "export": _export,
+    "rollback": _rollback,
+}

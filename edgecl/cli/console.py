@@ -1,0 +1,65 @@
+"""Standard error: progress bars, warnings and errors. Standard output carries only results."""
+
+import logging
+import sys
+from collections.abc import Iterator
+from contextlib import ExitStack, contextmanager
+
+from edgecl.report import Progress, log
+
+
+def printable(text: object) -> str:
+    """A file's name may hold anything, terminal escapes included."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))
+
+
+def error(message: object) -> None:
+    print(f"edgecl: {printable(message)}", file=sys.stderr)
+
+
+class _Warnings(logging.Handler):
+    def emit(self, record: logging.LogRecord) -> None:
+        print(f"warning: {printable(record.getMessage())}", file=sys.stderr)
+
+
+class Bars:
+    """One bar at a time, with the time left. It is wiped when its step ends, and never drawn into a log."""
+
+    def __init__(self) -> None:
+        self._step: str | None = None
+        self._drawing = ExitStack()
+
+    def __call__(self, step: str, done: int, total: int | None) -> None:
+        if step != self._step:
+            from rich import console, progress
+
+            self.close()
+            columns = progress.TextColumn(step), progress.BarColumn(), progress.MofNCompleteColumn()
+            self._bar = progress.Progress(
+                *columns,
+                progress.TimeRemainingColumn(),
+                "left",
+                console=console.Console(stderr=True),
+                transient=True,
+                redirect_stdout=False,
+                refresh_per_second=4,
+            )
+            self._step, self._task = step, self._drawing.enter_context(self._bar).add_task(step, total=total)
+        self._bar.update(self._task, completed=done)
+        if done == total:
+            self.close()
+
+    def close(self) -> None:
+        self._step = None
+        self._drawing.close()
+
+
+@contextmanager
+def reporting() -> Iterator[Progress | None]:
+    handler, bars = _Warnings(), Bars()
+    log.addHandler(handler)
+    try:
+        yield bars if sys.stderr.isatty() else None
+    finally:
+        bars.close()
+        log.removeHandler(handler)

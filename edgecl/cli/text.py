@@ -1,0 +1,107 @@
+"""Results as lines for people to read."""
+
+from collections.abc import Iterator, Sequence
+
+from edgecl.cli.console import printable
+from edgecl.report import listing
+from edgecl.results import Evaluation, Export, Lesson, Prediction, Status, Version
+from edgecl.units import show_bytes
+
+MOST_CLASS_ROWS = 40
+BAR_WIDTH = 32
+
+
+def lesson(result: Lesson) -> Iterator[str]:
+    yield (
+        f"Learned {result.task!r} from {sum(result.learned.values()):,} samples in {result.seconds:.1f} s "
+        f"on {result.device}: version {result.version}, {result.weights:,} weights."
+    )
+    yield f"Input: {printable(result.input)}"
+    if result.new_classes:
+        yield f"New classes: {listing(result.new_classes, MOST_CLASS_ROWS)}"
+    if result.grown:
+        yield "Layers that grew: " + ", ".join(f"{layer} +{added}" for layer, added in result.grown.items())
+    if earlier := result.earlier:
+        yield f"On {earlier.samples} samples of earlier lessons: {earlier.before:.1%} before, {earlier.after:.1%} after."
+    memory = result.memory
+    yield f"Memory: peak {show_bytes(memory.peak)}, planned {show_bytes(memory.planned)}, budget {show_bytes(memory.budget)}."
+    yield ""
+    yield from evaluation(result, "held-out samples")
+
+
+def evaluation(result: Evaluation, kind: str = "samples") -> Iterator[str]:
+    skipped = f" Skipped {len(result.skipped)} unreadable." if result.skipped else ""
+    if not result.samples:
+        yield f"Too few samples to hold any out, so there are no figures.{skipped}"
+        return
+    recall, counts = result.recall, result.counts
+    shown = (
+        list(recall)
+        if len(recall) <= MOST_CLASS_ROWS
+        else sorted(recall, key=recall.__getitem__)[: MOST_CLASS_ROWS // 2]
+    )
+    rows = []
+    for label in shown:
+        wrong = sorted(
+            ((count, answer) for answer, count in result.confusion[label].items() if answer != label), reverse=True
+        )
+        rows.append(
+            (
+                label,
+                f"{recall[label]:.1%}",
+                str(counts[label]),
+                ", ".join(f"{answer} ({count})" for count, answer in wrong[:3]),
+            )
+        )
+    yield from _table("<>><", ("class", "recall", "samples", "taken for"), rows)
+    if len(shown) < len(recall):
+        yield f"These are the {len(shown)} weakest of {len(recall)} classes; --json has them all."
+    yield ""
+    yield f"Mean recall {result.balanced_accuracy:.1%}, accuracy {result.accuracy:.1%}, on {result.samples:,} {kind}.{skipped}"
+
+
+def prediction(result: Prediction) -> Iterator[str]:
+    yield printable(f"{result.input}  {result.task}: {result.label} ({result.scores[result.label]:.1%})")
+
+
+def status(result: Status) -> Iterator[str]:
+    yield f"Version {result.version}: {printable(result.input)}; backbone {result.backbone}."
+    yield f"{result.weights:,} weights of at most {result.max_weights:,}. Keeps up to {result.keep} samples a class."
+    yield ""
+    tasks = [(task.name, str(task.lessons), f"{task.weights:,}", listing(task.classes)) for task in result.tasks]
+    yield from _table("<>><", ("task", "lessons", "weights", "classes"), tasks)
+    yield ""
+    yield from layers(result)
+    yield ""
+    yield from _table(
+        "><<",
+        ("version", "created", "change"),
+        [(str(old.version), old.created, old.change) for old in result.versions],
+    )
+
+
+def layers(result: Status) -> Iterator[str]:
+    scale = BAR_WIDTH / max(layer.filters for layer in result.layers)
+    rows = []
+    for layer in result.layers:
+        owned = layer.filters - layer.free
+        bar = ("#" * round(owned * scale)).ljust(round(layer.filters * scale), ".")
+        rows.append((layer.name, bar, str(owned), str(layer.free), f"+{layer.filters - layer.initial}"))
+    yield from _table("<<>>>", ("layer", "# owned  . free", "owned", "free", "grown"), rows)
+
+
+def export(result: Export) -> Iterator[str]:
+    yield f"Wrote {printable(result.path)} ({show_bytes(result.bytes)}) from version {result.version}: {listing(result.tasks)}."
+    yield f"On {result.samples} samples, ONNX Runtime is within {result.difference:.1e} of the learner."
+
+
+def version(result: Version) -> Iterator[str]:
+    yield f"Version {result.version}: {result.change}."
+
+
+def _table(alignments: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+    widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
+    for row in (headings, *rows):
+        yield "  ".join(
+            f"{cell:{align}{width}}" for cell, align, width in zip(row, alignments, widths, strict=True)
+        ).rstrip()

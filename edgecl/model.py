@@ -1,0 +1,125 @@
+"""The public API. Torch and ONNX are imported by the methods that need them, so `status` stays instant."""
+
+import os
+from collections.abc import Iterable
+from pathlib import Path
+from typing import Any
+
+from edgecl.answers import Answerer, Answering
+from edgecl.data.names import clean_name
+from edgecl.data.source import Data
+from edgecl.data.spec import Crop
+from edgecl.learning.options import Options
+from edgecl.report import Progress, Report
+from edgecl.results import Export, Lesson, Status, Version
+from edgecl.store import overview
+from edgecl.store.folder import Store
+
+PathLike = str | os.PathLike[str]
+
+
+class Model(Answering):
+    """A folder that holds one network and its tasks. The first `learn` creates it.
+
+    Every call works on the newest version, whichever process committed it.
+    `device` is "auto", "cpu" or "cuda". Warnings go to the "edgecl" logger.
+    """
+
+    def __init__(self, path: PathLike, *, device: str = "auto", progress: Progress | None = None) -> None:
+        self.path, self.device, self.progress = Path(path), device, progress
+        self._store = Store(self.path)
+        self._loaded: tuple[object, Answerer] | None = None
+
+    def learn(
+        self,
+        task: str,
+        data: Data,
+        *,
+        backbone: PathLike | None = None,
+        size: int | tuple[int, int] | None = None,
+        crop: Crop | None = None,
+        window: int | None = None,
+        channels: Iterable[str] | None = None,
+        rate: float | None = None,
+        replace: bool = False,
+        force: bool = False,
+        keep: int | None = None,
+        max_weights: int | None = None,
+        memory: int | str | None = None,
+        disk: int | str | None = None,
+        epochs: int | None = None,
+        seed: int = 0,
+    ) -> Lesson:
+        """Teach a new task, or add examples and classes to one, and commit the result as a new version.
+
+        data:        a folder, CSV or .npz file, arrays (x, y), a Dataset, or an iterable of (x, y) chunks
+        replace:     teach the task afresh, dropping what it knew
+        force:       commit even if earlier samples get clearly worse, or a new class looks like a typo
+        memory:      the most this process may hold, such as "1GiB"; by default, most of what is available
+        disk:        the most that temporary files may take
+        epochs:      passes over the data; by default chosen from its size
+
+        Fixed by the model's first lesson:
+        backbone:    "resnet18" (the default for pictures), "scratch", or a file of ResNet-18 weights
+        size:        the side, or (width, height), that pictures are resized to
+        crop:        (x, y, width, height), cut from each picture before that
+        window:      sensor readings in one sample
+        channels:    the columns of a recording to use; by default all but clocks, counters and labels
+        rate:        readings a second; by default the recordings' own
+
+        Remembered by the model until given again:
+        keep:        samples of each class to store for further lessons; 20 at first
+        max_weights: the size at which the model stops growing
+        """
+        options = Options(
+            backbone=backbone,
+            size=(size, size) if isinstance(size, int) else size,
+            crop=crop,
+            window=window,
+            channels=tuple(map(str, channels.split(",") if isinstance(channels, str) else channels))
+            if channels
+            else None,
+            rate=rate,
+            replace=replace,
+            force=force,
+            keep=keep,
+            max_weights=max_weights,
+            memory=memory,
+            disk=disk,
+            epochs=epochs,
+            seed=seed,
+            device=self.device,
+        )
+        from edgecl.learning.course import learn
+
+        self._loaded = None  # its memory is the lesson's now
+        return learn(self._store, clean_name(task, "task"), data, options, Report(self.progress))
+
+    def status(self) -> Status:
+        """Tasks, layers and versions. Raises DamagedModelError if a slice or head fails its checksum."""
+        return overview.status(self._store)
+
+    def preview(self, path: PathLike, *inputs: Any) -> None:
+        """Save a picture of `inputs`, or of some kept samples, as the network sees them."""
+        overview.preview(self._store, Path(path), inputs, Report(self.progress))
+
+    def export(self, path: PathLike, *, tasks: str | Iterable[str] | None = None) -> Export:
+        """Write the tasks, by default all, to one ONNX file, once it has matched the learner."""
+        from edgecl.export.checked import export
+
+        return export(self._store, Path(path), tasks, self.device)
+
+    def rollback(self, version: int | None = None) -> Version:
+        """Commit an earlier version again, by default the last but one, under a new number."""
+        return overview.version(self._store.rollback(version))
+
+    def _answerer(self, tasks: str | Iterable[str] | None) -> Answerer:
+        with self._store.reading() as manifest:
+            chosen = manifest.select(tasks)
+            if not self._loaded or self._loaded[0] != (chosen, self.device):
+                from edgecl.network.execute import Scorer, choose_device
+
+                scorer = Scorer(manifest.input, *self._store.files.network(chosen), choose_device(self.device))
+                classes = {task.name: task.classes for task in chosen}
+                self._loaded = (chosen, self.device), Answerer(manifest.input, classes, scorer)
+        return self._loaded[1]
