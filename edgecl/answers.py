@@ -53,7 +53,7 @@ class Answering(ABC):
                 yield Prediction(
                     input=sample.name,
                     task=task,
-                    label=classes[scores[task].argmax()],
+                    label=classes[int(scores[task].argmax())],
                     scores=dict(zip(classes, scores[task].tolist(), strict=True)),
                 )
 

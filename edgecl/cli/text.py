@@ -22,9 +22,8 @@ def lesson(result: Lesson) -> Iterator[str]:
     if result.grown:
         yield "Layers that grew: " + ", ".join(f"{layer} +{added}" for layer, added in result.grown.items())
     if earlier := result.earlier:
-        yield f"On {earlier.samples} samples of earlier lessons: {earlier.before:.1%} before, {earlier.after:.1%} after."
-    memory = result.memory
-    yield f"Memory: peak {show_bytes(memory.peak)}, planned {show_bytes(memory.planned)}, budget {show_bytes(memory.budget)}."
+        yield f"On {earlier.samples} earlier samples: {earlier.before:.1%} before, {earlier.after:.1%} after."
+    yield "Memory: " + ", ".join(f"{name} {show_bytes(count)}" for name, count in vars(result.memory).items())
     yield ""
     yield from evaluation(result, "held-out samples")
 
@@ -57,7 +56,8 @@ def evaluation(result: Evaluation, kind: str = "samples") -> Iterator[str]:
     if len(shown) < len(recall):
         yield f"These are the {len(shown)} weakest of {len(recall)} classes; --json has them all."
     yield ""
-    yield f"Mean recall {result.balanced_accuracy:.1%}, accuracy {result.accuracy:.1%}, on {result.samples:,} {kind}.{skipped}"
+    figures = f"Mean recall {result.balanced_accuracy:.1%}, accuracy {result.accuracy:.1%}"
+    yield f"{figures}, on {result.samples:,} {kind}.{skipped}"
 
 
 def prediction(result: Prediction) -> Iterator[str]:
@@ -91,7 +91,7 @@ def layers(result: Status) -> Iterator[str]:
 
 
 def export(result: Export) -> Iterator[str]:
-    yield f"Wrote {printable(result.path)} ({show_bytes(result.bytes)}) from version {result.version}: {listing(result.tasks)}."
+    yield f"Wrote {printable(result.path)} ({show_bytes(result.bytes)}) with {listing(result.tasks)}."
     yield f"On {result.samples} samples, ONNX Runtime is within {result.difference:.1e} of the learner."
 
 

@@ -6,13 +6,14 @@ from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
-from PIL import ExifTags, Image, ImageOps
+from PIL import ExifTags, Image, ImageOps, UnidentifiedImageError
 
 from edgecl.data.spec import Pictures
 from edgecl.errors import InputError, UnreadableError
 
 # HEIC is listed so that such a photo is named as unreadable instead of passing for a stray file.
-SUFFIXES = frozenset([".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm", ".pbm", ".avif", ".heic"])
+SUFFIXES = frozenset(
+{".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm", ".avif", ".heic"})
 MOST_PIXELS = 120_000_000
 
 
@@ -41,7 +42,7 @@ def open_picture(path: Path) -> Image.Image:
         return picture
     except Image.DecompressionBombError:
         raise UnreadableError(f"it is over the limit of {MOST_PIXELS // 10**6} megapixels") from None
-    except Image.UnidentifiedImageError:
+    except UnidentifiedImageError:
         empty = path.stat().st_size == 0
         raise UnreadableError("the file is empty" if empty else "not a picture in a known format") from None
     except (OSError, ValueError) as error:

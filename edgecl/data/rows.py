@@ -19,7 +19,7 @@ class Rows:
     """
 
     def __init__(self, folder: Path, most_in_memory: int) -> None:
-        self._file = tempfile.SpooledTemporaryFile(dir=folder)  # noqa: SIM115
+        self._file = tempfile.SpooledTemporaryFile(dir=str(folder))  # noqa: SIM115
         self._most_in_memory, self._count, self.bytes_in_memory = most_in_memory, 0, 0
 
     def __len__(self) -> int:
@@ -28,7 +28,8 @@ class Rows:
     def extend(self, rows: NDArray[Any]) -> None:
         if self._count + len(rows) > self._most_in_memory:
             self.spill()
-        self.shape, self._dtype = rows.shape[1:], rows.dtype
+        self.shape: tuple[int, ...] = rows.shape[1:]
+        self._dtype = rows.dtype
         self.row_bytes = math.prod(self.shape) * rows.itemsize
         self._file.seek(self._count * self.row_bytes)
         self._file.write(np.ascontiguousarray(rows).data)

@@ -5,7 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-TURN, ZOOM, SKEW, SHIFT = 0.2, 0.15, 0.12, 0.06  # radians, log scale, slope, share of a side
+TURN, ZOOM, SKEW, SHIFT = 0.22, 0.2, 0.14, 0.06  # radians, log scale, slope, share of a side
 TIME_SHIFT = 0.15  # of a window
 
 
@@ -36,5 +36,5 @@ def _shift(x: Tensor, rng: np.random.Generator) -> Tensor:
     batch, channels, _, length = x.shape
     reach = int(TIME_SHIFT * length)
     times = np.arange(length) + rng.integers(-reach, reach + 1, (batch, 1))
-    times = torch.tensor(length - 1 - abs(length - 1 - abs(times)), device=x.device)  # reflected at both ends
-    return x.permute(0, 2, 3, 1).gather(2, times[:, None, :, None].expand(-1, -1, -1, channels)).permute(0, 3, 1, 2)
+    index = torch.tensor(length - 1 - abs(length - 1 - abs(times)), device=x.device)  # reflected at both ends
+    return x.permute(0, 2, 3, 1).gather(2, index[:, None, :, None].expand(-1, -1, -1, channels)).permute(0, 3, 1, 2)

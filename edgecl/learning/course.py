@@ -30,7 +30,7 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
     started, device = time.perf_counter(), choose_device(options.device)
     with store.writing():
         existing = _newest(store)
-        source = reader.open_labelled(data, existing and existing.input, report)
+        source = reader.open_labelled(data, existing.input if existing else None, report)
         if existing:
             founding.require_match(existing, options, store.files)
         spec = existing.input if existing else founding.choose_input(source, options)
@@ -43,7 +43,7 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
             taught = _teach(store, before, intake, name, options, plan, device, report)
             (task,) = taught.manifest.select(name)
             plan.make_room(plan.head_bytes)
-            earlier = past and gate.compare(store.files, spec, past, task, device)
+            earlier = gate.compare(store.files, spec, past, task, device) if past else None
             if earlier and earlier.clearly_worse and not options.force:
                 raise gate.refusal(name, earlier)
             _warn_of_thin_classes(task, store.files.head(task.head).counts.tolist(), report)

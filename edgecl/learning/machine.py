@@ -46,9 +46,9 @@ def _cgroup_headroom() -> list[int]:
     for line in OWN_CGROUP.read_text().splitlines() if OWN_CGROUP.exists() else ():
         _, controllers, name = line.split(":", 2)
         if not controllers:  # version 2
-            root, limits, held = CGROUPS, ("memory.max", "memory.high"), "anon"
+            root, limits, held = CGROUPS, ["memory.max", "memory.high"], "anon"
         elif "memory" in controllers.split(","):
-            root, limits, held = CGROUPS / "memory", ("memory.limit_in_bytes",), "total_rss"
+            root, limits, held = CGROUPS / "memory", ["memory.limit_in_bytes"], "total_rss"
         else:
             continue
         group = Path(name.lstrip("/"))

@@ -9,7 +9,7 @@ from collections.abc import Sequence
 import torch
 from torch import Tensor
 
-FILTER_RATE, FILTER_MOMENTUM = 0.18, 0.6
+FILTER_RATE, FILTER_MOMENTUM = 0.25, 0.6
 ADAM_RATE, ADAM_BETAS = 0.02, (0.9, 0.99)
 
 

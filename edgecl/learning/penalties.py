@@ -7,7 +7,7 @@ from edgecl.learning.draft import Draft
 from edgecl.learning.optimiser import FILTER_RATE
 from edgecl.learning.proximal import sparsity_step, stability_step
 
-SPARSITY = 8.0  # the thresholds of a whole lesson add up to at most this many typical group lengths
+SPARSITY = 6.0  # the thresholds of a whole lesson add up to at most this many typical group lengths
 PRUNING_STARTS, PRUNING_ENDS = 0.15, 0.7  # the steps after that heal what pruning hurt
 FIT_TO_PRUNE = 0.9
 FEWEST_FILTERS = 8

@@ -14,7 +14,7 @@ from edgecl.learning.optimiser import Adam, Muon
 from edgecl.learning.penalties import Sparsity, Stability
 
 WARM_UP = 0.05
-COSINE_SCALE = 10.0
+COSINE_SCALE = 5.0
 LABEL_SMOOTHING = 0.1
 
 
@@ -29,8 +29,6 @@ def train(
     for step, (x, labels) in enumerate(batches):
         logits = COSINE_SCALE * embed(draft, x) @ F.normalize(prototypes).T
         loss = F.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING)
-        if step % 50 == 0 and not loss.isfinite():  # reading the loss makes a GPU wait
-            raise EdgeclError(f"the lesson diverged: its loss is {loss.item()}. The model is unchanged.")
         gradients = torch.autograd.grad(loss, filters + vectors)
 
         progress = step / steps
@@ -39,6 +37,9 @@ def train(
         adam.step(gradients[len(filters) :], pace)
         sparsity.step(progress, (logits.argmax(1) == labels).float().mean())
         stability.step(pace)
+        # Not at every step, since reading a value makes a GPU wait.
+        if (steps - step) % 50 == 1 and not sum((tensor.sum() for tensor in filters + vectors), loss).isfinite():
+            raise EdgeclError("the lesson diverged to NaN or infinity. The model is unchanged.")
 
 
 @torch.no_grad()

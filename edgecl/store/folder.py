@@ -80,8 +80,8 @@ class Store:
                 self.prune()
                 yield
             finally:
-                self.prune()
                 lock.truncate(0)
+                self.prune()
                 if not self.versions():
                     self._remove(root_too=is_new)
 
