@@ -1,33 +1,52 @@
-"""What each column of a sensor log is: a channel, a clock, a label or bookkeeping."""
+"""What each column of a sensor log is, judged by its heading and its first cells.
 
-import math
+Neither is enough alone: `t` may be a temperature, `index` a finger, and a wheel's odometer rises like a clock.
+"""
+
 import re
-import warnings
 from collections.abc import Sequence
-from contextlib import suppress
-from dataclasses import dataclass
+from enum import Enum, auto
+from functools import cached_property
+from itertools import pairwise
 
 import numpy as np
-from numpy.typing import NDArray
 
-Numbers = NDArray[np.float64]
+from edgecl.data import cells, clocks
 
-_UNITS = {
+_UNITS_S = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),
-    **dict.fromkeys(("ms", "msec", "millis", "milliseconds"), 1e-3),
+    **dict.fromkeys(("ms", "msec", "millis", "millisecond", "milliseconds"), 1e-3),
     **dict.fromkeys(("us", "μs", "usec", "micros", "microseconds"), 1e-6),
-    **dict.fromkeys(("ns", "nanos", "nanoseconds"), 1e-9),
+    **dict.fromkeys(("ns", "nsec", "nsecs", "nanos", "nanosec", "nanoseconds"), 1e-9),
 }
-_CLOCK_WORDS = frozenset(["time", "timestamp", "stamp", "datetime", "date", "epoch", "elapsed", "uptime", "clock", "millis", "micros"])
-_COUNTER_WORDS = frozenset(["counter", "index", "idx", "seq", "sequence", "sample", "packet", "frame", "row", "tick", "ticks", "id", "unnamed"])
-_TAKE_WORDS = frozenset(["subject", "user", "participant", "session", "recording", "take", "trial"])
-_LABEL_NAMES = re.compile(r"(label|class|activity|category|gesture|terrain)(s|id|name|label)?")
-_TYPICAL_RATE_HZ = 50
+_UNIT_IN_BRACKETS = re.compile(r"(?<=\S)\s*[(\[](?!(\d+|[xyzXYZ])[)\]])[^()\[\]]*[)\]]$")
+
+# These match a whole name, written as words in lower case and without its unit.
+_TIME = re.compile(r"(.* )?(time|datetime|date|uptime|elapsed|dt)|.*stamp\b.*")
+_MAYBE_TIME = re.compile(r"t|ts|zeit|temps|tempo|tiempo|(.* )?(time|times|epoch|elapsed|clock|utc|millis|micros)( .*)?")
+_COUNTER = re.compile(r"unnamed|(.* )?(seq|counter)")
+_MAYBE_COUNTER = re.compile(r"(.* )?(id|idx|index|no|nr|num|number)|n|i|count|sample|packet|frame|row|tick|sequence")
+_LABEL = re.compile(r"(label|class|activity|category|gesture|terrain|surface)s? ?(id|name|label|code|type)?")
+_TAKE = re.compile(
+    r"(subject|user|participant|person|session|recording|take|trial|run|episode|repetition)"
+    r" ?(id|name|index|no|nr|num|number)?"
+)
+_TAKE_IF_TEXT = re.compile(r"(.* )?(id|sensor|device|topic|file|filename)( name| type)?")
+
+
+class Role(Enum):
+    CHANNEL = auto()
+    TIME = auto()
+    COUNTER = auto()
+    LABEL = auto()
+    TAKE = auto()  # a subject, a session or the like: a change starts another recording
+    TEXT = auto()
+    EMPTY = auto()
 
 
 def bare(heading: str) -> str:
-    """A heading without its unit: "ax (m/s²)" is "ax". "acc[0]" stays whole."""
-    return re.sub(r"\s*[(\[](?!\d+[)\]])[^()\[\]]*[)\]]$", "", heading.strip()).lstrip("#%/ ")
+    """A heading without its unit: "ax (m/s²)" is "ax". "acc[0]" and "acc (x)" stay whole."""
+    return _UNIT_IN_BRACKETS.sub("", heading.strip()).lstrip("#%/ ")
 
 
 def key(heading: str) -> str:
@@ -35,121 +54,117 @@ def key(heading: str) -> str:
     return re.sub(r"[\W_]", "", bare(heading).casefold())
 
 
-def numbers(cells: Sequence[str]) -> Numbers:
-    """NaN where a cell is not a number. A comma is a decimal point."""
-    with suppress(ValueError):
-        return np.array(cells, np.float64)
-    return np.array([number(cell) for cell in cells])
+class Column:
+    """`cells` are those of the file's first block, and `values` the numbers or times among them."""
 
+    def __init__(self, index: int, heading: str, first_cells: Sequence[str]) -> None:
+        self.index, self.cells = index, first_cells
+        self.name = bare(heading) or str(index + 1)
+        self.is_named = not self.name.isdigit()
+        self.unit_s = _time_unit(heading)
+        self._phrase = " ".join(word for word in _words(bare(heading)) if word not in _UNITS_S)
+        self._is_index = index == 0 and not bare(heading)  # as pandas and R write one
+        self._filled = [cell for cell in first_cells if cell.strip().lower() not in ("", "nan")]
+        self.is_time_of_day = _share(np.isfinite(cells.times_of_day(self._filled[:20]))) > 0.5
+        values = self.read(first_cells)
+        self.values = values[np.isfinite(values)]
+        self._steps = np.diff(self.values)
 
-def number(cell: str) -> float:
-    try:
-        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
-    except ValueError:
-        return math.nan
+    def read(self, column: Sequence[str]) -> cells.Numbers:
+        return cells.times_of_day(column) if self.is_time_of_day else cells.numbers(column)
 
+    @cached_property
+    def role(self) -> Role:
+        if _LABEL.fullmatch(self._phrase) and self.is_whole:
+            return Role.LABEL
+        if not self._filled:
+            return Role.EMPTY
+        if _TAKE.fullmatch(self._phrase):
+            return Role.TAKE
+        if self._is_time():
+            return Role.TIME
+        if self.is_text:
+            repeats = len(set(self._filled)) < 0.1 * len(self._filled)
+            return Role.TAKE if _TAKE_IF_TEXT.fullmatch(self._phrase) and repeats else Role.TEXT
+        if self.is_whole and self._phrase.split()[-1:] == ["id"] and _share(self._steps > 0) < 0.8:
+            return Role.TAKE
+        return Role.COUNTER if self._is_counter() else Role.CHANNEL
 
-def moments(cells: Sequence[str]) -> Numbers:
-    """Seconds, from ISO dates or times of day; NaN where a cell is neither."""
-    seconds = np.full(len(cells), np.nan)
-    with warnings.catch_warnings():
-        warnings.simplefilter("ignore")  # NumPy applies a time zone, and then warns that it keeps none
-        for row, cell in enumerate(cells):
-            if ":" in cell:
-                with suppress(ValueError):
-                    text = cell.strip().replace(",", ".").replace("/", "-")
-                    seconds[row] = (
-                        np.datetime64(f"1970-01-01T{text}" if text[2] == ":" else text, "us").astype(int) / 1e6
-                    )
-    return seconds
-
-
-@dataclass(frozen=True)
-class Clock:
-    column: int
-    is_text: bool
-    is_time: bool  # or it only counts
-    unit: float | None  # seconds, where the file tells
-    step: float  # the mean from one row to the next
-    longest_step: float  # any longer is a gap
-
-    def read(self, cells: Sequence[str]) -> Numbers:
-        return moments(cells) if self.is_text else numbers(cells)
-
-    def rate_hz(self, expected: float | None) -> float | None:
-        """An unstated unit is the one that puts the rate nearest the expected one."""
-        if self.unit:
-            return 1 / (self.step * self.unit)
-        if not self.is_time or (self.step == 1 and not expected):  # 1 s and 1 ms are both common
+    @cached_property
+    def clock(self) -> clocks.Clock | None:
+        if self.role not in (Role.TIME, Role.COUNTER) or not self.rises:
             return None
-        rates = [1 / (self.step * unit) for unit in set(_UNITS.values())]
-        return min(rates, key=lambda rate: abs(math.log(rate / (expected or _TYPICAL_RATE_HZ))))
+        unit_s = 1.0 if self.is_time_of_day else self.unit_s
+        return clocks.measure(self.values, is_time=self.role is Role.TIME, unit_s=unit_s)
+
+    @property
+    def is_text(self) -> bool:
+        """Text is ignored, so readings in a spelling that cannot be read, such as "9.81g", must not pass for it."""
+        if len(self.values) > 0.2 * len(self._filled):
+            return False
+        return self.is_steady or not any(re.search(r"\d[.,]\d", cell) for cell in self._filled[:20])
+
+    @property
+    def is_whole(self) -> bool:
+        return not (self.values % 1).any()
+
+    @property
+    def is_steady(self) -> bool:
+        """It keeps each value for many rows, as a label does."""
+        return _share(np.array([now != then for then, now in pairwise(self._filled)])) < 0.1
+
+    @property
+    def setbacks(self) -> int:
+        return int((self._steps < 0).sum())
+
+    @property
+    def rises(self) -> bool:
+        """It never falls, except to start again."""
+        return bool(self.setbacks <= 0.15 * (self._steps > 0).sum())
+
+    @property
+    def rises_evenly(self) -> bool:
+        if len(self._steps) < 7 or (step := np.median(self._steps)) <= 0:
+            return False
+        return self.rises and _share(abs(self._steps / step - 1) <= 0.5) > 0.9
+
+    def _is_time(self) -> bool:
+        if self.is_time_of_day or _TIME.fullmatch(self._phrase):
+            return True
+        if not (self.rises and self._steps.any()):
+            return False
+        if self.unit_s:
+            return True
+        ticks_often = _share(self._steps > 0) > 0.05  # as a warming sensor's temperature does not
+        if _MAYBE_TIME.fullmatch(self._phrase):
+            return ticks_often
+        if self._is_counter():
+            return False
+        if self.is_named:  # by a word that is not known here, so it takes Unix time to be sure
+            return self.rises_evenly and self.values.min() > clocks.UNIX_TIME_S[0]
+        # Only in the first column, where clocks usually are, may one that has no name be uneven.
+        return self.rises_evenly or (self.index == 0 and ticks_often and _share(self._steps < 0) < 0.005)
+
+    def _is_counter(self) -> bool:
+        if not self.is_whole:
+            return False
+        if self._is_index or _COUNTER.fullmatch(self._phrase):
+            return True
+        if _MAYBE_COUNTER.fullmatch(self._phrase):
+            return self.rises and bool(self._steps.any())
+        return len(self._steps) >= 7 and _share(self._steps == 1) > 0.85
 
 
-@dataclass(frozen=True)
-class Columns:
-    """Indices into a row."""
-
-    channels: tuple[int, ...]
-    clock: Clock | None
-    label: int | None
-    takes: tuple[int, ...]  # a change in one starts another recording
-    texts: tuple[int, ...]
+def _words(heading: str) -> list[str]:
+    return re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold())
 
 
-def classify(headings: Sequence[str] | None, cells: Sequence[Sequence[str]]) -> Columns:
-    """Judge each column by its heading, if there is one, and by its first cells."""
-    channels, clocks, labels, takes, texts = [], [], [], [], []
-    for index, column in enumerate(cells):
-        heading = headings[index] if headings else None
-        words = _words(heading or "")
-        values = numbers(column)
-        is_text = bool(
-            np.isnan(values).all() or np.isnan(values).mean() > 0.5 > np.mean([not cell.strip() for cell in column])
-        )
-        values = moments(column) if is_text else values
-        steps = np.diff(values[np.isfinite(values)])
-        if heading and _LABEL_NAMES.fullmatch(key(heading)):
-            labels.append(index)
-        elif words & _TAKE_WORDS and not words & _CLOCK_WORDS:
-            takes.append(index)
-        elif is_text and not len(steps):
-            texts += [index] if any(map(str.strip, column)) else []
-        elif is_text or heading == "" or _is_bookkeeping(words, steps):
-            if (steps > 0).any() and (steps < 0).mean() < 0.1:
-                clocks.append(_clock(index, is_text, words, values, steps))
-        else:
-            channels.append(index)
-    clock = max(
-        clocks,
-        key=lambda clock: (clock.is_time, -clock.longest_step / clock.step // 10, bool(clock.unit)),
-        default=None,
-    )
-    return Columns(tuple(channels), clock, labels[0] if labels else None, tuple(takes), tuple(texts))
+def _time_unit(heading: str) -> float | None:
+    """Of "time_ms" or "Zeit (s)", but not of "speed (m/s)" or the sensor "s1"."""
+    words = _words(heading)
+    is_rate = re.search(r"\w/\w+\W*$|_(m|rad|deg|per)_s$|\d\W*$", heading.strip())
+    return _UNITS_S.get(words[-1]) if words and not is_rate else None
 
 
-def _words(heading: str) -> set[str]:
-    return set(re.findall(r"[^\W\d_]+", re.sub(r"(?<=[a-z])(?=[A-Z])", " ", heading).casefold()))
-
-
-def _is_bookkeeping(words: set[str], steps: Numbers) -> bool:
-    """Named as a clock or counter, or rising as steadily as one."""
-    if words & (_CLOCK_WORDS | _COUNTER_WORDS) or words & {"sec", "secs", "nsec", "nsecs", "nanosec"} == words != set():
-        return True
-    if len(steps) < 7 or (steps > 0).mean() < 0.98:
-        return False
-    return bool(np.mean(abs(steps / np.median(steps) - 1) <= 0.5) > 0.9)
-
-
-def _clock(column: int, is_text: bool, words: set[str], values: Numbers, steps: Numbers) -> Clock:
-    # The high percentile lets through the pauses of a logger that stamps its readings in bursts.
-    longest = 3 * float(np.percentile(steps[steps > 0], 97, method="lower"))
-    step = float(steps[(steps >= 0) & (steps <= longest)].mean())
-    is_time = is_text or bool(words & (_CLOCK_WORDS | _UNITS.keys())) or not (words & _COUNTER_WORDS or step == 1)
-    units = [_UNITS[word] for word in words & _UNITS.keys()]
-    units += [
-        unit
-        for unit in set(_UNITS.values())
-        if 1e9 < np.nanmax(values) * unit < 4e9 and step * unit <= 10 and step * unit > 1e-5
-    ]
-    return Clock(column, is_text, is_time, 1.0 if is_text else units[0] if units else None, step, longest)
+def _share(flags: cells.Flags) -> float:
+    return float(flags.mean()) if len(flags) else 0.0

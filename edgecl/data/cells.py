@@ -1,0 +1,63 @@
+"""The values that the cells of a sensor log spell."""
+
+import math
+import re
+from collections.abc import Sequence
+
+import numpy as np
+from numpy.typing import NDArray
+
+Numbers = NDArray[np.float64]
+Flags = NDArray[np.bool_]
+
+_TIME_OF_DAY = re.compile(r"(?:(\d{1,2}):)?(\d{1,2}):(\d\d)(?:[.,](\d+)|:(\d{3}))?")
+_WITH_THOUSANDS = re.compile(r"-?[1-9]\d{0,2}(,\d{3})+(\.\d+)?")
+
+
+def number(cell: str) -> float:
+    """NaN if the cell is not a number. A comma is a decimal point."""
+    try:
+        return float(cell.replace(",", ".").replace("\N{MINUS SIGN}", "-"))
+    except ValueError:
+        return math.nan
+
+
+def numbers(cells: Sequence[str]) -> Numbers:
+    try:
+        return np.array(cells, np.float64)
+    except ValueError:
+        return np.array([number(cell) for cell in cells])
+
+
+def time_of_day(cell: str) -> float:
+    """Seconds since midnight, or NaN. Dates come in too many spellings, and only the steps between rows matter."""
+    if not (match := _TIME_OF_DAY.search(cell)):
+        return math.nan
+    hours, minutes, seconds, fraction, milliseconds = match.groups()
+    if not (hours or fraction):  # "12:30" may be hours or minutes
+        return math.nan
+    return 3600 * int(hours or 0) + 60 * int(minutes) + float(f"{seconds}.{fraction or milliseconds or 0}")
+
+
+def times_of_day(cells: Sequence[str]) -> Numbers:
+    return np.array([time_of_day(cell) for cell in cells])
+
+
+def label(cell: str) -> str:
+    """One spelling for each class: pandas writes 2 as "2.0" once a label is missing, and the missing one as "nan"."""
+    text = " ".join(cell.split())
+    return "" if text.lower() == "nan" else re.sub(r"^(-?\d+)\.0+$", r"\1", text)
+
+
+def labels(cells: Sequence[str]) -> list[str]:
+    spellings = {cell: label(cell) for cell in set(cells)}
+    return [spellings[cell] for cell in cells]
+
+
+def ambiguous_comma(cells: Sequence[str]) -> str | None:
+    """A cell such as "1,024" among others such as "998", where the comma may separate thousands."""
+    filled = [cell.strip() for cell in cells if cell.strip()]
+    with_comma = [cell for cell in filled if "," in cell]
+    if 0 < len(with_comma) < len(filled) and all(map(_WITH_THOUSANDS.fullmatch, with_comma)):
+        return with_comma[0]
+    return None

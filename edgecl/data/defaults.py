@@ -1,0 +1,90 @@
+"""The channels, rate and window of a new sensor model, as its first recordings suggest them."""
+
+from collections import defaultdict
+from collections.abc import Sequence
+from contextlib import suppress
+from statistics import median_low
+
+import numpy as np
+
+from edgecl.data import columns, runs
+from edgecl.data.recordings import PICKED, ArrayRecording, Recording, are_named, find_channels
+from edgecl.data.spec import MOST_CHANNELS, WINDOWS
+from edgecl.errors import InputError, UnreadableError
+from edgecl.report import Report
+
+WINDOW_SECONDS = 1.7
+UNTIMED_WINDOW = 128
+SHORTEST_WINDOW, LONGEST_WINDOW = 32, 1024
+SURVEYED_ROWS = 20_000  # of each recording
+
+
+def channels(recordings: Sequence[Recording], asked: Sequence[str] | None) -> tuple[str, ...]:
+    """From the fullest recording, so that one which lacks a channel is refused and does not narrow the model."""
+    fullest = max(recordings, key=lambda recording: (are_named(recording.names), len(recording.channels)))
+    if asked:
+        return _spelled_as_in(fullest, asked)
+    if len(fullest.channels) > MOST_CHANNELS:
+        raise InputError(
+            f"{fullest.name} has {len(fullest.channels)} channels, and the limit is {MOST_CHANNELS}; "
+            "give each reading its own row, or choose with --channels."
+        )
+    fullest.require_clear_channels()
+    return tuple(fullest.names[index] for index in fullest.channels)
+
+
+def rate_hz(recordings: Sequence[Recording]) -> float | None:
+    rates = [rate for recording in recordings if (rate := recording.rate_hz(None))]
+    return rounded(median_low(rates)) if rates else None
+
+
+def rounded(rate_hz: float) -> float:
+    return float(f"{rate_hz:.3g}")
+
+
+def window(recordings: Sequence[Recording], channels: Sequence[str], rate_hz: float | None) -> int:
+    """Arrays are windows already. In files, the window shrinks so that short takes, such as gestures, still fit."""
+    fits = [_fitting_length(lengths) for lengths in _run_lengths(recordings, channels, rate_hz).values()]
+    # A class of mere blips does not shrink the window for all the others.
+    fit = min((length for length in fits if length >= SHORTEST_WINDOW), default=max(fits, default=0))
+    if fit < WINDOWS[0]:
+        raise InputError(
+            f"{recordings[0].name} has runs of only {fit} readings, and a window takes at least {WINDOWS[0]}; "
+            f"{runs.WHAT_ENDS_A_RUN}."
+        )
+    if isinstance(recordings[0], ArrayRecording) and fit in WINDOWS:
+        return fit
+    ideal = round(WINDOW_SECONDS * rate_hz) if rate_hz else UNTIMED_WINDOW
+    return min(fit, max(ideal, SHORTEST_WINDOW), LONGEST_WINDOW)
+
+
+def _spelled_as_in(recording: Recording, asked: Sequence[str]) -> tuple[str, ...]:
+    """Names given for columns that have none are kept, and name them."""
+    if len({columns.key(name) for name in asked}) < len(asked):
+        raise InputError("--channels names the same channel twice.")
+    if not are_named(asked):
+        asked = [PICKED + name.removeprefix(PICKED) for name in asked]
+    found = [recording.names[index] for index in find_channels(recording, asked)]
+    return tuple(found if are_named(found) else asked)
+
+
+def _run_lengths(
+    recordings: Sequence[Recording], channels: Sequence[str], rate_hz: float | None
+) -> dict[str, list[int]]:
+    """By label, in readings at the model's rate."""
+    lengths = defaultdict(list)
+    for recording in recordings:
+        own_rate = recording.rate_hz(rate_hz)
+        scale = min(1, rate_hz / own_rate) if rate_hz and own_rate else 1
+        stretches = recording.stretches(find_channels(recording, channels), Report(quiet=True))
+        with suppress(UnreadableError):
+            for label, length in runs.lengths(stretches, rows=SURVEYED_ROWS):
+                lengths[label].append(int(length * scale + 1e-6))
+    return lengths
+
+
+def _fitting_length(lengths: Sequence[int]) -> int:
+    """Nine tenths of the readings lie in runs at least this long."""
+    ordered = np.sort(lengths)
+    readings = np.cumsum(ordered)
+    return int(ordered[np.searchsorted(readings, readings[-1] / 10)])
