@@ -1,6 +1,15 @@
 """Teach a robot something new, on the robot, in seconds. Start with `Model`."""
 
-from edgecl.errors import BusyError, DamagedModelError, EdgeclError, ExportError, InputError, RegressionError
+from edgecl.errors import (
+    BusyError,
+    DamagedModelError,
+    EdgeclError,
+    ExportError,
+    InputError,
+    RegressionError,
+    StaleEngineError,
+)
+from edgecl.loading import load
 from edgecl.model import Model
 from edgecl.results import Evaluation, Export, Lesson, Prediction, Status, Version
 
@@ -16,6 +25,8 @@ __all__ = [
     "Model",
     "Prediction",
     "RegressionError",
+    "StaleEngineError",
     "Status",
     "Version",
+    "load",
 ]

@@ -24,6 +24,7 @@ class Answerer:
     classes: Mapping[str, Sequence[str]]
     score: Callable[[NDArray[Any]], Mapping[str, Floats]]
     """Samples -> for each task, probabilities (samples, classes)."""
+    device: str
 
     def scored(self, source: Source, report: Report) -> Iterator[tuple[Sample, dict[str, Floats]]]:
         samples = reader.read(source, self.spec, report)
@@ -55,6 +56,7 @@ class Answering(ABC):
                     task=task,
                     label=classes[int(scores[task].argmax())],
                     scores=dict(zip(classes, scores[task].tolist(), strict=True)),
+                    device=answerer.device,
                 )
 
     def evaluate(self, task: str, data: Data) -> Evaluation:
@@ -69,4 +71,4 @@ class Answering(ABC):
                     raise InputError(f"task {task!r} has no class {sample.label!r}; it has {listing(classes, 20)}.")
                 yield index[sample.label], int(scores[task].argmax())
 
-        return replace(Evaluation.of(classes, outcomes()), skipped=tuple(report.skipped))
+        return replace(Evaluation.of(classes, outcomes()), skipped=tuple(report.skipped), device=answerer.device)

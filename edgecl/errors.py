@@ -27,3 +27,7 @@ class ExportError(EdgeclError):
 
 class RegressionError(EdgeclError):
     """A further lesson made its task clearly worse on earlier samples, so it was not committed."""
+
+
+class StaleEngineError(EdgeclError):
+    """A TensorRT engine is damaged, older than its model, or made for another TensorRT or GPU."""

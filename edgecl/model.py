@@ -9,9 +9,11 @@ from edgecl.answers import Answerer, Answering
 from edgecl.data.names import clean_name
 from edgecl.data.source import Data
 from edgecl.data.spec import Crop
+from edgecl.export.exporter import export
 from edgecl.learning.options import Options
 from edgecl.report import Progress, Report
 from edgecl.results import Export, Lesson, Status, Version
+from edgecl.runtime.metadata import Precision
 from edgecl.store import overview
 from edgecl.store.folder import Store
 
@@ -103,11 +105,19 @@ class Model(Answering):
         """Save a picture of `inputs`, or of some kept samples, as the network sees them."""
         overview.preview(self._store, Path(path), inputs, Report(self.progress))
 
-    def export(self, path: PathLike, *, tasks: str | Iterable[str] | None = None) -> Export:
-        """Write the tasks, by default all, to one ONNX file, once it has matched the learner."""
-        from edgecl.export.checked import export
+    def export(
+        self,
+        path: PathLike,
+        *,
+        tasks: str | Iterable[str] | None = None,
+        precision: Precision = "fp32",
+        calibrate: Any = None,
+    ) -> Export:
+        """Write the tasks, by default all, to one .onnx or .engine file, once it has matched the learner.
 
-        return export(self._store, Path(path), tasks, self.device)
+        calibrate: samples to calibrate and check on instead of the kept ones, in any form that `predict` takes
+        """
+        return export(self._store, Path(path), tasks, precision, calibrate, self.device, Report(self.progress))
 
     def rollback(self, version: int | None = None) -> Version:
         """Commit an earlier version again, by default the last but one, under a new number."""
@@ -119,7 +129,8 @@ class Model(Answering):
             if not self._loaded or self._loaded[0] != (chosen, self.device):
                 from edgecl.network.execute import Scorer, choose_device
 
-                scorer = Scorer(manifest.input, *self._store.files.network(chosen), choose_device(self.device))
+                device = choose_device(self.device)
+                scorer = Scorer(manifest.input, *self._store.files.network(chosen), device)
                 classes = {task.name: task.classes for task in chosen}
-                self._loaded = (chosen, self.device), Answerer(manifest.input, classes, scorer)
+                self._loaded = (chosen, self.device), Answerer(manifest.input, classes, scorer, device.type)
         return self._loaded[1]

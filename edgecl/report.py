@@ -18,7 +18,7 @@ class Report:
     progress: Progress | None = None
     quiet: bool = False
     warnings: list[str] = field(default_factory=list)
-    skipped: list[str] = field(default_factory=list)
+    skipped: dict[str, str] = field(default_factory=dict)  # with the reason for each
 
     def warn(self, message: str) -> None:
         if not self.quiet and message not in self.warnings:
@@ -26,7 +26,7 @@ class Report:
             log.warning("%s", message)
 
     def skip(self, name: str, reason: object) -> None:
-        self.skipped.append(name)
+        self.skipped[name] = str(reason)
         log.warning("skipped %s: %s", name, reason)
 
     def track(self, step: str, work: Iterable[T], total: int | None) -> Iterator[T]:

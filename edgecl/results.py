@@ -17,6 +17,7 @@ class Evaluation(Result):
     confusion: dict[str, dict[str, int]]
     """True class -> answer -> count, for the classes that had samples."""
     skipped: tuple[str, ...] = ()
+    device: str = "cpu"
 
     @classmethod
     def of(cls, classes: Sequence[str], outcomes: Iterable[tuple[int, int]]) -> "Evaluation":
@@ -98,7 +99,6 @@ class Lesson(Evaluation):
     """Filters added to each layer that grew."""
     at_size_limit: bool
     memory: Memory
-    device: str
     seconds: float
     warnings: tuple[str, ...]
 
@@ -109,6 +109,7 @@ class Prediction(Result):
     task: str
     label: str
     scores: dict[str, float]
+    device: str
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,8 +155,28 @@ class Export(Result):
     path: str
     version: int
     tasks: tuple[str, ...]
+    precision: str
     bytes: int
     samples: int
     """How many the file was checked on."""
     difference: float
     """The largest gap between one of its probabilities and the learner's."""
+    agreement: float
+    """The share of samples on which it gives the learner's label, for the task where that is lowest."""
+    latency_ms: float
+    """For one sample, on `device`."""
+    device: str
+
+
+@dataclass(frozen=True)
+class Finding:
+    subject: str
+    found: str
+    fix: str | None = None
+    is_problem: bool = False
+    """False for something that is fine, or that is missing but only some commands need."""
+
+
+@dataclass(frozen=True)
+class Checkup(Result):
+    findings: tuple[Finding, ...]

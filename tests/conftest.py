@@ -1,19 +1,15 @@
-import os
+import functools
 import shutil
 from pathlib import Path
+from types import SimpleNamespace
 
 import pytest
 
 from edgecl import EdgeclError, Model
 from edgecl.cli import main
-from tests.helpers import QUICK, pictures, write_folders
+from tests.helpers import PRECISIONS, QUICK, pictures, tones, unavailable, write_folders
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
-
-
-def unavailable(reason):
-    """Skip on a user's machine. CI has everything, so there it is a failure."""
-    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 @pytest.fixture(scope="session")
@@ -38,6 +34,30 @@ def taught_once(tmp_path_factory):
     model = Model(tmp_path_factory.mktemp("taught") / "robot")
     model.learn("colour", pictures("colour", 60), **QUICK)
     return model.path
+
+
+@pytest.fixture(scope="session")
+def exports(tmp_path_factory, request):
+    """Given one of KINDS: a model that no test may change, new samples for it, and its export in each precision."""
+
+    @functools.cache
+    def make(kind):
+        model = Model(tmp_path_factory.mktemp(kind) / "robot")
+        if kind == "signals":
+            model.learn("first", tones(40), epochs=10)
+        elif kind == "pretrained":
+            model.learn(
+                "first", pictures("colour", 20), backbone=request.getfixturevalue("backbone_file"), size=(48, 32)
+            )
+        else:
+            model.learn("first", pictures("colour", 60), backbone="scratch", epochs=20)
+        paths = {precision: model.path.with_name(f"{precision}.onnx") for precision in PRECISIONS}
+        for precision, path in paths.items():
+            model.export(path, precision=precision)
+        x, y = tones(9, seed=1) if kind == "signals" else pictures("colour", 6, seed=1)
+        return SimpleNamespace(model=model, x=x, y=y, paths=paths)
+
+    return make
 
 
 @pytest.fixture

@@ -1,13 +1,21 @@
 import hashlib
+import os
 import subprocess
 import sys
 
 import numpy as np
+import pytest
 from PIL import Image
 
 from edgecl.data.generated import TASKS, draw
 
 QUICK = {"backbone": "scratch", "epochs": 6}
+KINDS, PRECISIONS = ("scratch", "pretrained", "signals"), ("fp32", "fp16", "int8")
+
+
+def unavailable(reason):
+    """Skip on a user's machine. CI has everything, so there it is a failure."""
+    (pytest.fail if os.environ.get("CI") else pytest.skip)(reason)
 
 
 def pictures(classes, count, seed=0, side=12):

@@ -6,7 +6,8 @@ from dataclasses import dataclass
 import numpy as np
 import pytest
 
-from edgecl.data import ranges, reader, signals, tables
+from edgecl.data import reader
+from edgecl.data.sensor import ranges, signals, tables
 from edgecl.data.spec import Signals
 from edgecl.errors import InputError
 from edgecl.report import Report
@@ -414,3 +415,10 @@ def test_borealtc(shared):
     reading = as_lesson(shared / "data" / "raw" / "borealtc")
     assert (reading.spec, len(reading.samples), reading.warnings) == (HUSKY, 133, [])
     assert set(reading.labels) == {"ASPHALT", "FLOORING", "ICE", "SANDY_LOAM", "SNOW"}
+
+
+def test_an_npz_is_matched_by_its_channel_names_when_predicting_too(tmp_path):
+    x, spec = np.arange(32, dtype=np.float32).reshape(1, 16, 2), Signals(window=16, channels=("ax", "az"))
+    np.savez(tmp_path / "swapped.npz", x=x[..., ::-1], channel_names=["az", "ax"])
+    (sample,) = reader.read(reader.open_unlabelled([tmp_path / "swapped.npz"], spec), spec, Report())
+    assert np.array_equal(sample.values, x[0])

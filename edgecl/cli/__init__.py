@@ -1,5 +1,6 @@
 """The `edgecl` command: parse, call, print."""
 
+import gc
 import os
 import sys
 from collections.abc import Sequence
@@ -28,7 +29,8 @@ def main(argv: Sequence[str] | None = None) -> int:
 
 
 def run() -> None:
-    """The entry point. All is flushed and closed by now, and unloading torch would only add to the wait."""
+    """The entry point, which spares each command a few tenths of a second of Python's housekeeping."""
+    gc.set_threshold(50_000)  # importing torch makes many objects and no garbage
     code = main()
     sys.stderr.flush()
-    os._exit(code)
+    os._exit(code)  # all is written and closed, and torch need not be unloaded

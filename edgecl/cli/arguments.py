@@ -1,8 +1,11 @@
 """The command line's grammar."""
 
 from argparse import ArgumentParser, ArgumentTypeError
+from collections.abc import Sequence
 from typing import Any
 
+DEVICES = ("auto", "cpu", "cuda")
+FOLDER, FOLDER_OR_FILE = "the model's folder", "the model's folder, or an exported file"
 DATA_HELP = "a folder with a subfolder per class, a CSV with a label column, or an .npz with x and y"
 
 
@@ -10,42 +13,47 @@ def parser() -> ArgumentParser:
     root = ArgumentParser(prog="edgecl", description="Teach a robot new tasks on its own board, and forget none.")
     commands = root.add_subparsers(dest="command", required=True, metavar="COMMAND")
 
-    def command(name: str, summary: str, *, model: bool = True, device: bool = True) -> ArgumentParser:
+    def command(
+        name: str, summary: str, model: str | None = FOLDER, devices: Sequence[str] = DEVICES
+    ) -> ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if model:
-            sub.add_argument("model", metavar="MODEL", help="the model's folder")
+            sub.add_argument("model", metavar="MODEL", help=model)
+        if name != "demo":
             sub.add_argument("--json", action="store_true", help="print the result as JSON")
-        if device:
-            sub.add_argument(
-                "--device", choices=("auto", "cpu", "cuda"), default="auto", help="default: CUDA if there is a GPU"
-            )
+        if devices:
+            sub.add_argument("--device", choices=devices, default="auto", help="default: CUDA if there is a GPU")
         return sub
 
-    demo = command("demo", "learn three tasks from generated pictures, offline", model=False)
+    demo = command("demo", "learn three tasks from generated pictures, offline", model=None)
     demo.add_argument(
         "folder", nargs="?", metavar="FOLDER", help="keep the pictures, model and export in this new folder"
     )
 
     _learn(command("learn", "teach a new task, or add examples and classes to one"))
 
-    evaluate = command("evaluate", "score a task on labelled data")
+    evaluate = command("evaluate", "score a task on labelled data", FOLDER_OR_FILE, (*DEVICES, "tensorrt"))
     evaluate.add_argument("task", metavar="TASK")
     evaluate.add_argument("data", metavar="DATA", help=DATA_HELP)
 
-    predict = command("predict", "answer for each picture or sensor window")
+    predict = command("predict", "answer for each picture or sensor window", FOLDER_OR_FILE, (*DEVICES, "tensorrt"))
     predict.add_argument("inputs", nargs="+", metavar="INPUT", help="a picture, video, CSV recording, .npz or folder")
     _tasks(predict)
 
-    status = command("status", "show tasks, filters per layer and versions", device=False)
+    status = command("status", "show tasks, filters per layer and versions", devices=())
     status.add_argument("--preview", metavar="OUT.png", help="save a picture of what the network sees")
     status.add_argument("--of", nargs="+", default=[], metavar="PICTURE", help="preview these instead of kept samples")
 
-    export = command("export", "write a checked ONNX file")
-    export.add_argument("out", metavar="OUT.onnx")
+    export = command("export", "write a checked ONNX file or TensorRT engine")
+    export.add_argument("out", metavar="OUT", help="a name that ends in .onnx or .engine")
     _tasks(export)
+    export.add_argument("--precision", choices=("fp32", "fp16", "int8"), default="fp32")
+    export.add_argument("--calibrate", metavar="DATA", help="calibrate and check on this instead of the kept samples")
 
-    rollback = command("rollback", "go back to an earlier version; this can itself be undone", device=False)
+    rollback = command("rollback", "go back to an earlier version; this can itself be undone", devices=())
     rollback.add_argument("version", nargs="?", type=int, metavar="VERSION", help="default: the one before the newest")
+
+    command("doctor", "check the board, its packages and its devices", model=None, devices=())
     return root
 
 

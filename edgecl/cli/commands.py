@@ -6,7 +6,9 @@ from collections.abc import Callable, Iterable
 from typing import TypeVar
 
 from edgecl.cli import demo, text
-from edgecl.errors import InputError
+from edgecl.doctor import examine
+from edgecl.errors import EdgeclError, InputError
+from edgecl.loading import load
 from edgecl.model import Model
 from edgecl.report import Progress
 from edgecl.results import Result
@@ -22,11 +24,17 @@ def _learn(arguments: Namespace, progress: Progress | None) -> None:
 
 
 def _evaluate(arguments: Namespace, progress: Progress | None) -> None:
-    _show(arguments, _model(arguments, progress).evaluate(arguments.task, arguments.data), text.evaluation)
+    _show(
+        arguments,
+        load(arguments.model, device=arguments.device, progress=progress).evaluate(arguments.task, arguments.data),
+        text.evaluation,
+    )
 
 
 def _predict(arguments: Namespace, progress: Progress | None) -> None:
-    for prediction in _model(arguments, None).predictions(*arguments.inputs, tasks=arguments.tasks):
+    for prediction in load(arguments.model, device=arguments.device).predictions(
+        *arguments.inputs, tasks=arguments.tasks
+    ):
         _show(arguments, prediction, text.prediction)
 
 
@@ -40,11 +48,18 @@ def _status(arguments: Namespace, progress: Progress | None) -> None:
 
 
 def _export(arguments: Namespace, progress: Progress | None) -> None:
-    _show(arguments, _model(arguments, progress).export(arguments.out, tasks=arguments.tasks), text.export)
+    options = {key: getattr(arguments, key) for key in ("tasks", "precision", "calibrate")}
+    _show(arguments, _model(arguments, progress).export(arguments.out, **options), text.export)
 
 
 def _rollback(arguments: Namespace, progress: Progress | None) -> None:
     _show(arguments, Model(arguments.model).rollback(arguments.version), text.version)
+
+
+def _doctor(arguments: Namespace, progress: Progress | None) -> None:
+    _show(arguments, checkup := examine(), text.checkup)
+    if problems := [finding.subject for finding in checkup.findings if finding.is_problem]:
+        raise EdgeclError(f"found problems with {', '.join(problems)}.")
 
 
 def _demo(arguments: Namespace, progress: Progress | None) -> None:
@@ -67,4 +82,5 @@ COMMANDS = {
     "status": _status,
     "export": _export,
     "rollback": _rollback,
+    "doctor": _doctor,
 }

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Sequence
 
 from edgecl.cli.console import printable
 from edgecl.report import listing
-from edgecl.results import Evaluation, Export, Lesson, Prediction, Status, Version
+from edgecl.results import Checkup, Evaluation, Export, Lesson, Prediction, Status, Version
 from edgecl.units import show_bytes
 
 MOST_CLASS_ROWS = 40
@@ -57,11 +57,13 @@ def evaluation(result: Evaluation, kind: str = "samples") -> Iterator[str]:
         yield f"These are the {len(shown)} weakest of {len(recall)} classes; --json has them all."
     yield ""
     figures = f"Mean recall {result.balanced_accuracy:.1%}, accuracy {result.accuracy:.1%}"
-    yield f"{figures}, on {result.samples:,} {kind}.{skipped}"
+    yield f"{figures}, on {result.samples:,} {kind} ({result.device}).{skipped}"
 
 
 def prediction(result: Prediction) -> Iterator[str]:
-    yield printable(f"{result.input}  {result.task}: {result.label} ({result.scores[result.label]:.1%})")
+    yield printable(
+        f"{result.input}  {result.task}: {result.label} ({result.scores[result.label]:.1%})  on {result.device}"
+    )
 
 
 def status(result: Status) -> Iterator[str]:
@@ -91,8 +93,20 @@ def layers(result: Status) -> Iterator[str]:
 
 
 def export(result: Export) -> Iterator[str]:
-    yield f"Wrote {printable(result.path)} ({show_bytes(result.bytes)}) with {listing(result.tasks)}."
-    yield f"On {result.samples} samples, ONNX Runtime is within {result.difference:.1e} of the learner."
+    yield f"Wrote {printable(result.path)}: {listing(result.tasks)} in {result.precision}, {show_bytes(result.bytes)}."
+    yield (
+        f"Against the learner on {result.samples} samples: {result.agreement:.1%} of labels agree, "
+        f"and scores are within {result.difference:.2g}."
+    )
+    yield f"One sample takes {result.latency_ms:.2f} ms on {result.device}."
+
+
+def checkup(result: Checkup) -> Iterator[str]:
+    width = max(len(finding.subject) for finding in result.findings)
+    for finding in result.findings:
+        yield f"{'PROBLEM' if finding.is_problem else '':7}  {finding.subject:{width}}  {printable(finding.found)}"
+        if finding.fix:
+            yield f"{'':{width + 9}}  -> {printable(finding.fix)}"
 
 
 def version(result: Version) -> Iterator[str]:

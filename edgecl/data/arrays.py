@@ -23,9 +23,12 @@ def from_arrays(x: Any, y: Any) -> Source:
 
 
 def from_chunks(chunks: Iterable[Any]) -> Source:
+    """Each chunk counts as one recording."""
+
     def items() -> Iterator[Item]:
         for number, chunk in enumerate(chunks):
-            yield from _rows(*_pair(chunk, f"chunk {number}"), f"chunk {number}, sample ")
+            name = f"chunk {number}"
+            yield from _rows(*_pair(chunk, name), f"{name}, sample ", recording=name)
 
     return Source("the stream", items())
 
@@ -76,10 +79,12 @@ def from_npz(path: Path, *, labelled: bool) -> Source:
                     row,
                     labels[index] if labels else "",
                     recordings[index] if labels and recordings else None,
+                    channels,
+                    rate_hz,
                 )
 
     ordered = classes or tuple(sorted(set(labels or ()), key=natural_order))
-    return Source(str(path), items(), len(labels) if labels else None, ordered, channels, rate_hz)
+    return Source(str(path), items(), len(labels) if labels else None, ordered)
 
 
 def as_content(sample: Any) -> NDArray[Any] | Image.Image:
@@ -89,11 +94,14 @@ def as_content(sample: Any) -> NDArray[Any] | Image.Image:
     return np.array(sample.numpy(force=True) if hasattr(sample, "detach") else sample)
 
 
-def _rows(x: Any, y: Any, prefix: str) -> Iterator[Item]:
+def _rows(x: Any, y: Any, prefix: str, recording: str | None = None) -> Iterator[Item]:
     if not hasattr(x, "__len__") or isinstance(y, str) or not hasattr(y, "__len__") or getattr(y, "ndim", 1) == 0:
         raise InputError("x must be a sequence of samples, and y must hold a label for each.")
     _require_equal_lengths(len(x), len(y))
-    return (Item(f"{prefix}{index}", as_content(row), _label(label, ())) for index, row, label in zip(count(), x, y))
+    return (
+        Item(f"{prefix}{index}", as_content(row), _label(label, ()), recording)
+        for index, row, label in zip(count(), x, y)
+    )
 
 
 def _pair(value: Any, name: str) -> tuple[Any, Any]:

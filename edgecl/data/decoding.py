@@ -12,7 +12,8 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edgecl.data import pictures, tables, videos
+from edgecl.data import pictures, videos
+from edgecl.data.sensor import tables
 from edgecl.data.source import Item, Sample
 from edgecl.data.spec import Pictures
 from edgecl.errors import InputError, UnreadableError

@@ -6,8 +6,9 @@ from collections import Counter
 from collections.abc import Iterator, Sequence
 from pathlib import Path
 
-from edgecl.data import pictures, tables, videos
+from edgecl.data import pictures, videos
 from edgecl.data.names import clean_name, natural_order
+from edgecl.data.sensor import tables
 from edgecl.data.source import Item, Source
 from edgecl.data.spec import InputSpec, Pictures
 from edgecl.errors import InputError

@@ -13,7 +13,8 @@ from edgecl.errors import InputError, UnreadableError
 
 # HEIC is listed so that such a photo is named as unreadable instead of passing for a stray file.
 SUFFIXES = frozenset(
-{".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm", ".avif", ".heic"})
+    {".jpg", ".jpeg", ".jfif", ".png", ".bmp", ".tif", ".tiff", ".webp", ".gif", ".pgm", ".ppm", ".avif", ".heic"}
+)
 MOST_PIXELS = 120_000_000
 
 

@@ -2,13 +2,14 @@
 
 import os
 from collections.abc import Iterable, Iterator
-from itertools import chain
+from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
 from PIL import Image
 
-from edgecl.data import arrays, decoding, folders, signals, tables
+from edgecl.data import arrays, decoding, folders
+from edgecl.data.sensor import signals, tables
 from edgecl.data.source import Data, Item, Sample, Source
 from edgecl.data.spec import InputSpec, Pictures, Signals
 from edgecl.errors import InputError, UnreadableError
@@ -81,7 +82,8 @@ def read(source: Source, spec: InputSpec, report: Report, room: decoding.Room | 
             f"{source.name} has no labels; add a column called label, or put it in a folder named after its class."
         )
     if not usable:
-        raise InputError(f"{source.name} holds nothing that could be read.")
+        causes = [f" ({name}: {reason})" for name, reason in islice(report.skipped.items(), 1)]
+        raise InputError(f"{source.name} holds nothing that could be read{''.join(causes)}.")
     if unlabelled:
         report.warn(f"left out {unlabelled} window(s) of {source.name} whose label is blank")
 

@@ -37,11 +37,7 @@ class Rows:
         self.bytes_in_memory = self._count * self.row_bytes if self._most_in_memory else 0
 
     def __getitem__(self, indices: Iterable[int]) -> NDArray[Any]:
-        content = bytearray()
-        for index in indices:
-            self._file.seek(int(index) * self.row_bytes)
-            content += self._file.read(self.row_bytes)
-        return np.frombuffer(content, self._dtype).reshape(-1, *self.shape)
+        return np.frombuffer(bytearray().join(map(self._read, indices)), self._dtype).reshape(-1, *self.shape)
 
     def spill(self) -> None:
         self._most_in_memory = self.bytes_in_memory = 0
@@ -51,6 +47,10 @@ class Rows:
     def close(self) -> None:
         self.bytes_in_memory = 0
         self._file.close()
+
+    def _read(self, index: int) -> bytes:
+        self._file.seek(int(index) * self.row_bytes)
+        return self._file.read(self.row_bytes)
 
 
 def batched(indices: Indices, size: int) -> list[Indices]:

@@ -20,6 +20,8 @@ class Item:
     content: Path | NDArray[Any] | Image.Image
     label: str = ""
     recording: str | None = None  # items of one recording are too alike to validate each other
+    channels: tuple[str, ...] = ()  # of a sensor array, where they are known
+    rate_hz: float | None = None
 
 
 @dataclass(frozen=True, slots=True)
@@ -38,8 +40,6 @@ class Source:
     items: Iterator[Item]
     count: int | None = None
     classes: tuple[str, ...] = ()  # in order, where they are known beforehand
-    channels: tuple[str, ...] = ()  # of sensor arrays
-    rate_hz: float | None = None
     labelled: bool = True
 
     def peek(self, count: int) -> list[Item]:

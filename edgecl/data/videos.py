@@ -5,18 +5,15 @@ from pathlib import Path
 
 from PIL import Image
 
-from edgecl.errors import EdgeclError, UnreadableError
+from edgecl.errors import UnreadableError
+from edgecl.packages import require
 from edgecl.report import Report
 
 SUFFIXES = frozenset({".mp4", ".m4v", ".mov", ".avi", ".mkv", ".webm", ".mpg", ".mpeg"})
 
 
 def frames(path: Path, report: Report) -> Iterator[Image.Image]:
-    try:
-        import cv2
-    except ImportError:
-        raise EdgeclError(f"reading {path} needs OpenCV: pip install opencv-python-headless") from None
-
+    cv2 = require("cv2")
     # An absolute path, since FFmpeg would take a name like "rtsp:x.mp4" for an address.
     capture, count = cv2.VideoCapture(str(path.absolute())), 0
     try:

@@ -17,21 +17,42 @@ def warp(x: Tensor, rng: np.random.Generator) -> Tensor:
     """
     batch, _, height, width = x.shape
     if height == 1:
-        return _shift(x, rng)
-    turn, zoom, stretch, skew, right, down = rng.uniform(-1, 1, (6, batch)) * np.array(
-        [[TURN], [ZOOM], [SKEW], [SKEW], [2 * SHIFT], [2 * SHIFT]]
+        return _slide(x, rng)
+    turn, zoom, stretch, skew, right, down = (
+        rng.uniform(-1, 1, (6, batch)) * np.array([[TURN, ZOOM, SKEW, SKEW, SHIFT, SHIFT]]).T
     )
-    cos, sin, aspect = np.exp(zoom) * np.cos(turn), np.exp(zoom) * np.sin(turn), height / width
-    matrices = np.array(
-        [[cos * np.exp(stretch), (skew - sin) * aspect, right], [sin / aspect, cos / np.exp(stretch), down]]
-    )
-    theta = torch.tensor(matrices.transpose(2, 0, 1), dtype=torch.float32, device=x.device)
-    grid = F.affine_grid(theta, list(x.shape), align_corners=False)
-    warped = F.grid_sample(x.float(), grid, padding_mode="border", align_corners=False)
-    return warped.to(x.dtype, memory_format=torch.channels_last)
+    cos, sin = np.exp(zoom) * np.cos(turn), np.exp(zoom) * np.sin(turn)
+    maps = np.array([[cos / np.exp(stretch), sin, down * height], [skew - sin, cos * np.exp(stretch), right * width]])
+    rows, columns = (torch.arange(side, device=x.device) - (side - 1) / 2 for side in (height, width))
+    by_row, by_column, offset = rows.new_tensor(maps)[..., None, None].unbind(1)
+    return _sample(x, *(by_row * rows[:, None] + offset + by_column * columns))
 
 
-def _shift(x: Tensor, rng: np.random.Generator) -> Tensor:
+def _sample(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """Bilinear, at (batch, height, width) places measured from the centre. Edges are extended.
+
+    As a weighted lookup of whole channel vectors, it is several times faster than grid_sample.
+    """
+    batch, channels, height, width = x.shape
+    rows, columns = (rows + (height - 1) / 2).clamp_(0, height - 1), (columns + (width - 1) / 2).clamp_(0, width - 1)
+    top, left = rows.int().clamp_max_(height - 2), columns.int().clamp_max_(max(0, width - 2))
+    below, beside = rows - top, columns - left
+    corner = (
+        top * width + left + torch.arange(batch, dtype=top.dtype, device=x.device)[:, None, None] * (height * width)
+    )
+    step = min(1, width - 1)
+    places = torch.stack([corner, corner + step, corner + width, corner + width + step], dim=-1)
+    shares = torch.stack(
+        [vertical * horizontal for vertical in (1 - below, below) for horizontal in (1 - beside, beside)], dim=-1
+    )
+    vectors = x.permute(0, 2, 3, 1).reshape(-1, channels)
+    sampled = F.embedding_bag(
+        places.view(-1, 4), vectors, per_sample_weights=shares.view(-1, 4).to(x.dtype), mode="sum"
+    )
+    return sampled.view(batch, height, width, channels).permute(0, 3, 1, 2)
+
+
+def _slide(x: Tensor, rng: np.random.Generator) -> Tensor:
     """Slide each window by whole readings. Stretching it would change its frequencies, which may be the label."""
     batch, channels, _, length = x.shape
     reach = int(TIME_SHIFT * length)

@@ -1,41 +1,80 @@
-"""How much a head trusts the backbone's classifier and the slice's, and how sure it may sound."""
+"""The three numbers that turn a head's discriminants into probabilities, fitted on held-out samples.
+
+Each is a posterior mean over a grid, so a handful of samples moves it little from its usual value.
+"""
 
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import torch
 from torch import Tensor
 
-USUAL_SLICE_SHARE, SHARE_SPREAD = 0.35, 0.2
-USUAL_LOG_SHARPNESS, SHARPNESS_SPREAD = 2.7, 0.7
+from edgecl.data.rows import Indices
+from edgecl.learning.discriminant import Discriminant
+
+
+class Prior(NamedTuple):
+    usual: float
+    spread: float
+    most: float
+    steps: int
+
+    def grid(self) -> tuple[Tensor, Tensor]:
+        """Values from 0 to `most`, and their log prior."""
+        values = torch.linspace(0, self.most, self.steps)
+        return values, -0.5 * ((values - self.usual) / self.spread) ** 2
+
+
+SLICE_SHARE = Prior(usual=0.35, spread=0.2, most=1, steps=11)
+HEAD_START = Prior(usual=0.5, spread=0.5, most=1.5, steps=7)
+LOG_SHARPNESS = Prior(usual=2.7, spread=0.7, most=4.2, steps=11)
+
+ENOUGH_SAMPLES = 40  # a class with this many is half as rare as one with none
 SURPRISE = 0.01  # the share of samples that may be plain wrong without swaying the fit
+MOST_SCORES = 200_000  # samples times classes; more would not change the result
 
 
-def blend(scores: Sequence[Tensor], labels: Tensor) -> Tensor:
-    """A factor for each classifier, from its scores (samples, classes) on held-out samples.
+class Blend(NamedTuple):
+    factors: Tensor
+    """How much each discriminant counts."""
+    head_start: Tensor
+    """For classes with few samples. They are fitted so tightly that anything unfamiliar
+    would otherwise go to a class with many, such as the newest."""
 
-    It is the posterior mean over a grid, so a handful of samples moves it little from the usual values.
-    """
-    if len(scores) == 1:
-        mixes, mix_prior = torch.ones(1, 1), torch.zeros(1)
-    else:
-        share = torch.linspace(0, 1, 11)
-        mixes, mix_prior = torch.stack([1 - share, share], dim=1), _log_normal(share, USUAL_SLICE_SHARE, SHARE_SPREAD)
-    log_sharpness = torch.linspace(0, 4.2, 15)
-    evidence = mix_prior[:, None] + _log_normal(log_sharpness, USUAL_LOG_SHARPNESS, SHARPNESS_SPREAD)
+    def linear(self, parts: Sequence[Discriminant]) -> tuple[Tensor, Tensor]:
+        """One weight and bias, for the parts' features end to end."""
+        weight = torch.cat([factor * part.weight for factor, part in zip(self.factors, parts, strict=True)], dim=1)
+        return weight, self.factors @ torch.stack([part.bias + self.head_start * _rarity(part) for part in parts])
 
-    if len(labels):
-        votes = 1 / torch.bincount(labels)[labels]  # equal for each class
-        votes *= votes.sum() / votes.square().sum()  # and worth the effective sample size in all
-        stacked, classes = torch.stack(list(scores), dim=-1), scores[0].shape[1]
-        for row, mix in zip(evidence, mixes, strict=True):
-            mixed = stacked @ mix
-            for column, sharpness in enumerate(log_sharpness.exp()):
-                right = (sharpness * mixed).softmax(1).gather(1, labels[:, None])[:, 0]
-                row[column] += votes @ ((1 - SURPRISE) * right + SURPRISE / classes).log()
+    def scores(self, parts: Sequence[Discriminant], rows: Indices) -> Tensor:
+        return (
+            torch.stack([part.scores(rows) + self.head_start * _rarity(part) for part in parts], dim=-1) @ self.factors
+        )
+
+
+def fit_blend(parts: Sequence[Discriminant], rows: Indices, labels: Tensor) -> Blend:
+    classes = len(parts[0].bias)
+    every = 1 + len(rows) * classes // MOST_SCORES
+    rows, labels = rows[::every], labels[::every]
+    scores = torch.stack([part.scores(rows) for part in parts], dim=-1)
+    rarity = torch.stack([_rarity(part) for part in parts], dim=-1)
+    votes = 1 / torch.bincount(labels)[labels]  # equal for each class
+    votes *= votes.sum() / votes.square().sum()  # and worth the effective sample size in all
+
+    (shares, share_prior), (starts, start_prior) = SLICE_SHARE.grid(), HEAD_START.grid()
+    log_sharpness, sharpness_prior = LOG_SHARPNESS.grid()
+    mixes = torch.stack([1 - shares, shares], dim=1) if len(parts) == 2 else torch.ones(1, 1)
+    evidence = share_prior[: len(mixes), None, None] + start_prior[:, None] + sharpness_prior
+    for by_start, mix in zip(evidence, mixes, strict=True):
+        for by_sharpness, start in zip(by_start, starts, strict=True):
+            logits = log_sharpness.exp()[:, None, None] * ((scores + start * rarity) @ mix)
+            right = logits.softmax(-1)[:, torch.arange(len(labels)), labels]
+            by_sharpness += ((1 - SURPRISE) * right + SURPRISE / classes).log() @ votes
 
     posterior = evidence.flatten().softmax(0).view_as(evidence)
-    return (posterior.sum(1) @ mixes) * (posterior.sum(0) @ log_sharpness).exp()
+    sharpness = (posterior.sum((0, 1)) @ log_sharpness).exp()
+    return Blend(sharpness * (posterior.sum((1, 2)) @ mixes), posterior.sum((0, 2)) @ starts)
 
 
-def _log_normal(x: Tensor, mean: float, spread: float) -> Tensor:
-    return -0.5 * ((x - mean) / spread) ** 2
+def _rarity(part: Discriminant) -> Tensor:
+    return 1 / (1 + part.counts / ENOUGH_SAMPLES)

@@ -19,7 +19,7 @@ def importance(draft: Draft, batches: Iterable[Tensor]) -> dict[str, Floats]:
 
     What the filter meant to earlier lessons counts too.
     """
-    activated = [node for node in draft.nodes if node.relu]
+    activated = [node for node in draft.nodes if node.activation == "relu"]
     variances: dict[str, Tensor] = {}
     for x in batches:
         for name, output in draft(x, [node.name for node in activated]).items():

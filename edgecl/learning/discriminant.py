@@ -9,7 +9,7 @@ from torch import Tensor
 from edgecl.data.rows import Indices, Rows, batched
 from edgecl.network.graph import Floats
 
-SHRINKAGE = 1.0
+SHRINKAGE = 0.6  # times the root of features per sample
 ROWS_AT_ONCE = 256
 
 
@@ -34,20 +34,21 @@ class Discriminant:
             self.counts += torch.bincount(labels, minlength=len(self.counts))
             self.means.index_add_(0, labels, (x - self.means[labels]) / self.counts[labels, None])
 
-    def classifier(self, spread_rows: Indices) -> tuple[Tensor, Tensor]:
-        """Weight and bias, scaled so that a class's mean outscores the other classes by 1 on average."""
+    def solve(self, rows: Indices) -> None:
+        """Set `weight` and `bias` from the means and the spread of these rows about them.
+
+        They are scaled so that a class's mean outscores the other classes by 1 on average.
+        """
         centre = self.means.mean(0)
         offsets = self.means - centre
-        weight = self._divide_by_covariance(offsets, spread_rows)
+        weight = self._divide_by_covariance(offsets, rows)
         distances = (weight * offsets).sum(1)
         margin = (distances.sum() / (len(distances) - 1)).clamp_min(1e-3)
-        return weight / margin, -(distances / 2 + weight @ centre) / margin
+        self.weight, self.bias = weight / margin, -(distances / 2 + weight @ centre) / margin
 
-    def scores(self, rows: Indices, spread_rows: Indices) -> Tensor:
-        if not len(rows):
-            return torch.empty(0, len(self.counts))
-        weight, bias = self.classifier(spread_rows)
-        return torch.cat([F.linear(x, weight, bias) for x, _ in self._blocks(rows)])
+    def scores(self, rows: Indices) -> Tensor:
+        blocks = [F.linear(x, self.weight, self.bias) for x, _ in self._blocks(rows)]
+        return torch.cat(blocks) if blocks else torch.empty(0, len(self.bias))
 
     def _divide_by_covariance(self, offsets: Tensor, rows: Indices) -> Tensor:
         """Solves with whichever is smaller, the features' covariance or the rows' Gram matrix (Woodbury)."""
@@ -55,7 +56,11 @@ class Discriminant:
         for residuals in self._residuals(rows):
             variance += residuals.square().sum(0)
         # The floor keeps a feature that never varied from magnifying rounding errors.
-        ridge = SHRINKAGE * (variance + 0.1 * variance.mean() + 1e-4 * self.means.square().mean())
+        ridge = (
+            SHRINKAGE
+            * (size / len(rows)) ** 0.5
+            * (variance + 0.1 * variance.mean() + 1e-4 * self.means.square().mean())
+        )
         unit = ridge.rsqrt()
         offsets = offsets * unit
         if len(rows) < size // 2:

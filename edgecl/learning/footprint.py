@@ -5,13 +5,12 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgecl.data.spec import InputSpec
-from edgecl.network import blueprints, pretrained
+from edgecl.network.execute import Protected
 from edgecl.network.graph import INPUT, map_sizes
+from edgecl.store.manifest import Manifest
 from edgecl.units import MIB
 
 KERNELS = 110 * MIB  # pages of torch's libraries that a lesson touches, and its kernel caches
-BACKBONE = 45 * MIB
 COPIES_OF_ACTIVATIONS = 4  # before and after normalisation, a gradient, and the allocator's slack
 
 
@@ -19,35 +18,34 @@ COPIES_OF_ACTIVATIONS = 4  # before and after normalisation, a gradient, and the
 class Footprint:
     """In bytes."""
 
-    resident: int  # for the whole lesson
     batch_free: int  # the largest step that does not depend on a batch size
     forward: int  # for each sample of a batch that runs forward only
     training: int  # for each sample of a training batch
     spooled: int  # for each sample, with everything that is cached about it
 
     def working(self, forward_batch: int, train_batch: int) -> int:
-        return self.resident + max(self.batch_free, forward_batch * self.forward, train_batch * self.training)
+        return KERNELS + max(self.batch_free, forward_batch * self.forward, train_batch * self.training)
 
 
-def estimate(spec: InputSpec, *, has_backbone: bool, classes: int, is_further: bool, number_bytes: int) -> Footprint:
-    backbone = [node.within("backbone") for node in pretrained.NODES] if has_backbone else []
-    blueprint = blueprints.branch("backbone") if has_backbone else blueprints.from_scratch(*spec.map_size)
-    widening = 2 if is_further else 1  # see growth.offer
-    channels = {INPUT: spec.shape[-1]} | {node.name: pretrained.width(node) for node in backbone}
+def estimate(manifest: Manifest, backbone: Protected, *, classes: int, is_further: bool) -> Footprint:
+    spec, blueprint = manifest.input, manifest.blueprint
+    nodes, widening = [*backbone.nodes, *blueprint.nodes], 2 if is_further else 1  # see growth.offer
+    channels = {INPUT: spec.shape[-1], **backbone.channels}
     channels |= {node.name: widening * blueprint.widths[node.layer] for node in blueprint.nodes}
-    sizes = map_sizes([*backbone, *blueprint.nodes], spec.map_size)
-    numbers = {name: math.prod(size) * channels[name] for name, size in sizes.items()}
+    numbers = {name: math.prod(size) * channels[name] for name, size in map_sizes(nodes, spec.map_size).items()}
+    convolved = {node.name: numbers[node.name] * (4 if node.max_pool else 1) for node in nodes}
 
-    source, stem = blueprint.nodes[0].source, [*backbone, *blueprint.nodes][0]
-    unpooled = numbers[stem.name] * (4 if stem.max_pool else 1)
-    drafted = sum(numbers[node.name] for node in blueprint.nodes) + (0 if has_backbone else 2 * unpooled)
-    features = sum(channels[name] * cells**2 for name, cells in blueprint.backbone_taps.items())
-    features += channels[blueprint.nodes[-1].name]
+    source = blueprint.nodes[0].source
+    drafted = sum(convolved[node.name] for node in blueprint.nodes)
+    features = channels[nodes[-1].name] + sum(
+        channels[name] * side**2 for name, side in blueprint.backbone_taps.items()
+    )
     head = 4 * features * (3 * features + 10 * classes)
+    gate = 2 * 4 * manifest.slices[manifest.backbone].weights if is_further and manifest.backbone else 0
+    cached = 0 if source == INPUT else 2 * numbers[source]
     return Footprint(
-        resident=KERNELS + has_backbone * BACKBONE,
-        batch_free=max(head, has_backbone * 3 * BACKBONE),
-        forward=4 * (2 * numbers[INPUT] + 3 * unpooled),
-        training=4 * 4 * numbers[source] + COPIES_OF_ACTIVATIONS * number_bytes * drafted,
-        spooled=numbers[INPUT] * np.dtype(spec.dtype).itemsize + has_backbone * 2 * numbers[source] + 4 * features,
+        batch_free=max(head, gate),
+        forward=4 * (2 * numbers[INPUT] + 3 * max(convolved.values())),
+        training=4 * 4 * numbers[source] + COPIES_OF_ACTIVATIONS * backbone.dtype.itemsize * drafted,
+        spooled=numbers[INPUT] * np.dtype(spec.dtype).itemsize + cached + 4 * features,
     )

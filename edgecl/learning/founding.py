@@ -3,52 +3,33 @@
 from collections import Counter
 from pathlib import Path
 
-from edgecl.data import columns, decoding, reader, signals
+from edgecl.data import decoding, reader
+from edgecl.data.sensor import columns, signals
 from edgecl.data.source import Source
 from edgecl.data.spec import SIDES, InputSpec, Pictures, Signals
 from edgecl.errors import InputError
 from edgecl.learning.options import Options
-from edgecl.network import blueprints, pretrained
+from edgecl.network import blueprints, pretrained, spectrum
 from edgecl.store.files import TensorFiles
 from edgecl.store.manifest import Manifest, SliceEntry
 
 DEFAULT_SIDE = 96
 
 
-def choose_input(source: Source, options: Options) -> InputSpec:
-    if reader.holds_signals(source) and not (options.size or options.crop):
-        if options.backbone not in (None, "scratch"):
-            raise InputError(
-                f"{source.name} holds sensor recordings, which are learned from scratch; leave out --backbone."
-            )
-        return signals.describe(source, options.window, options.channels, options.rate)
-    if options.window or options.channels or options.rate:
-        raise InputError(
-            "--window, --channels and --rate are for sensor recordings, and --size and --crop for pictures."
-        )
-    size = options.size or (DEFAULT_SIDE, DEFAULT_SIDE)
-    if not options.size and options.backbone == "scratch":
-        sizes = Counter([options.crop[2:]] if options.crop else decoding.first_sizes(source.peek(9)))
-        if max(own := max(sizes, key=sizes.__getitem__, default=size)) <= DEFAULT_SIDE:
-            size = max(own[0], SIDES[0]), max(own[1], SIDES[0])
-    return Pictures(width=size[0], height=size[1], crop=options.crop)
-
-
-def wants_backbone(spec: InputSpec, options: Options) -> bool:
-    return isinstance(spec, Pictures) and options.backbone != "scratch"
-
-
-def found(spec: InputSpec, options: Options, files: TensorFiles) -> Manifest:
+def found(source: Source, options: Options, files: TensorFiles) -> Manifest:
     """A model without tasks."""
-    if not wants_backbone(spec, options):
+    spec = _choose_input(source, options)
+    if isinstance(spec, Signals):
+        backbone = spectrum.filter_bank(len(spec.channels))
+        blueprint = blueprints.on_spectrum(backbone_id := files.put_slice(backbone), spec.window)
+    elif options.backbone != "scratch":
+        backbone = pretrained.load(_backbone_file(options) or pretrained.download())
+        blueprint = blueprints.branch(backbone_id := files.put_slice(backbone))
+    else:
         blueprint = blueprints.from_scratch(*spec.map_size)
         return Manifest(input=spec, backbone=None, blueprint=blueprint, free=blueprint.widths, slices={})
-    backbone = pretrained.load(_backbone_file(options) or pretrained.download())
-    backbone_id = files.put_slice(backbone)
-    blueprint, entry = blueprints.branch(backbone_id), SliceEntry(weights=backbone.weights, filters={})
-    return Manifest(
-        input=spec, backbone=backbone_id, blueprint=blueprint, free=blueprint.widths, slices={backbone_id: entry}
-    )
+    slices = {backbone_id: SliceEntry(weights=backbone.weights, filters={})}
+    return Manifest(input=spec, backbone=backbone_id, blueprint=blueprint, free=blueprint.widths, slices=slices)
 
 
 def require_match(manifest: Manifest, options: Options, files: TensorFiles) -> None:
@@ -75,3 +56,22 @@ def require_match(manifest: Manifest, options: Options, files: TensorFiles) -> N
 
 def _backbone_file(options: Options) -> Path | None:
     return None if options.backbone is None or options.backbone in ("resnet18", "scratch") else Path(options.backbone)
+
+
+def _choose_input(source: Source, options: Options) -> InputSpec:
+    if reader.holds_signals(source) and not (options.size or options.crop):
+        if options.backbone not in (None, "scratch"):
+            raise InputError(
+                f"{source.name} holds sensor recordings, which are learned from scratch; leave out --backbone."
+            )
+        return signals.describe(source, options.window, options.channels, options.rate)
+    if options.window or options.channels or options.rate:
+        raise InputError(
+            "--window, --channels and --rate are for sensor recordings, and --size and --crop for pictures."
+        )
+    size = options.size or (DEFAULT_SIDE, DEFAULT_SIDE)
+    if not options.size and options.backbone == "scratch":
+        sizes = Counter([options.crop[2:]] if options.crop else decoding.first_sizes(source.peek(9)))
+        if max(own := max(sizes, key=sizes.__getitem__, default=size)) <= DEFAULT_SIDE:
+            size = max(own[0], SIDES[0]), max(own[1], SIDES[0])
+    return Pictures(width=size[0], height=size[1], crop=options.crop)

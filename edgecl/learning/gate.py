@@ -13,7 +13,7 @@ from edgecl.store.files import TensorFiles
 from edgecl.store.manifest import Task
 
 FEWEST_LOST = 3  # fewer right answers than this are lost by chance
-SHARE_LOST, CLASS_SHARE_LOST = 0.2, 0.8
+SHARE_LOST, CLASS_SHARE_LOST = 0.25, 0.9
 
 
 def compare(files: TensorFiles, spec: InputSpec, before: Task, after: Task, device: torch.device) -> Comparison | None:
@@ -33,7 +33,7 @@ def compare(files: TensorFiles, spec: InputSpec, before: Task, after: Task, devi
                 np.add.at(right[version], kept.labels[rows], scores.argmax(1) == kept.labels[rows])
 
     lost = right["before"] - right["after"]
-    collapsed = np.flatnonzero(lost >= np.maximum(FEWEST_LOST, CLASS_SHARE_LOST * right["before"]))
+    collapsed = np.flatnonzero(lost >= np.maximum(FEWEST_LOST + 1, CLASS_SHARE_LOST * right["before"]))
     return Comparison(
         samples=samples,
         before=float(right["before"].sum() / samples),

@@ -24,7 +24,6 @@ class Intake:
         self._earlier = () if force or not past else past.classes
         self.classes = list(past.classes if past else ())
         self.counts: Counter[str] = Counter()
-        self._require_few_classes(len(source.classes))
 
     def next_spool(self, task: Task | None) -> Spool:
         """Empty once the data has ended. Any new classes are appended to `classes`."""

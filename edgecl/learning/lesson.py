@@ -1,7 +1,7 @@
 """One spool-full of a lesson: expand, train, consolidate, and fit the head."""
 
 import math
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -10,20 +10,21 @@ import msgspec
 import numpy as np
 import torch
 
+from edgecl.data.rows import Indices
 from edgecl.data.spool import Spool
 from edgecl.errors import InputError
 from edgecl.learning.augment import warp
 from edgecl.learning.consolidate import consolidate, importance
 from edgecl.learning.draft import Draft
-from edgecl.learning.head import fit_head, head_weights
+from edgecl.learning.head import fit_head, head_weights, try_out
 from edgecl.learning.material import Material
 from edgecl.learning.options import Options
 from edgecl.learning.plan import Plan
 from edgecl.learning.trainer import balanced_batches, class_directions, train
-from edgecl.learning.workbench import Workbench
+from edgecl.learning.workbench import Features, Workbench
 from edgecl.network import growth
 from edgecl.network.execute import Protected
-from edgecl.network.graph import Slice
+from edgecl.network.graph import INPUT, Slice
 from edgecl.report import Report, listing
 from edgecl.results import Evaluation
 from edgecl.store.files import TensorFiles
@@ -32,7 +33,7 @@ from edgecl.store.manifest import Manifest, SliceEntry, Task
 BRANCH_EPOCHS, BRANCH_FEWEST_SAMPLES = 10, 4_000
 SCRATCH_EPOCHS, SCRATCH_FEWEST_SAMPLES = 20, 12_000
 SURVEY_SAMPLES = 256  # enough to measure importance
-POOLING_WEIGHTS = 11  # at most, for each position of the slice's input
+WORTH_RETRAINING = 0.75  # whole recordings can be so long that less than this share is left to train on
 
 
 class Taught(NamedTuple):
@@ -67,91 +68,103 @@ class Teacher:
             try:
                 with ExitStack() as cleanup:
                     bench = Workbench(manifest, self.backbone, material.values, self.plan, self.report, cleanup)
-                    return self._teach(manifest, past, material, bench, np.random.default_rng([*seed, 1]))
+                    return _Attempt(self, manifest, material, bench, np.random.default_rng([*seed, 1])).run()
             except (MemoryError, torch.cuda.OutOfMemoryError):
                 pass  # backing off here would keep the failed attempt's tensors alive in its traceback
             self.plan.back_off()
             self.report.warn(f"memory ran short, so the lesson goes on with batches of {self.plan.train_batch}")
 
-    def _teach(
-        self, manifest: Manifest, past: Task | None, material: Material, bench: Workbench, rng: np.random.Generator
-    ) -> Taught:
-        own = [slice_id for slice_id in past.slices if slice_id != manifest.backbone] if past else []
-        piece = self.files.slice(own[-1]) if own else None
-        allotment = self._allot(manifest, past, piece, material, bench)
-        if not material.count(material.train).all():
-            self.report.warn("no samples were kept of some earlier classes, so only the head learns")
-        elif allotment.offered:
-            manifest = msgspec.structs.replace(manifest, free=allotment.pool)
-            draft = Draft(manifest.blueprint.nodes, allotment.offered, bench.input_channels, piece, rng, bench.device)
-            piece = self._train(draft, material, bench, rng)
 
-        parts, added = [bench.backbone_features] if bench.backbone_features else [], {}
-        if piece:
-            slice_id = self.files.put_slice(piece)
-            parts.append(bench.slice_features(slice_id, piece))
-            added[slice_id] = SliceEntry(weights=piece.weights, filters=piece.filters)
-        self.plan.make_room(self.plan.head_bytes)
-        head, held_out = fit_head(parts, material, self.files.head(past.head) if past else None)
+class _Attempt:
+    """One try at a spool-full, with the batch sizes that the plan has now."""
+
+    def __init__(
+        self, teacher: Teacher, manifest: Manifest, material: Material, bench: Workbench, rng: np.random.Generator
+    ) -> None:
+        self.teacher, self.manifest, self.material, self.bench, self.rng = teacher, manifest, material, bench, rng
+        self.past = manifest.find(teacher.task)
+        own = [slice_id for slice_id in self.past.slices if slice_id != manifest.backbone] if self.past else []
+        self.earlier = teacher.files.slice(own[-1]) if own else None
+
+    def run(self) -> Taught:
+        files, material, manifest = self.teacher.files, self.material, self.manifest
+        offered, pool, is_limited = self._allot()
+        if not material.count(material.train).all():
+            self.teacher.report.warn("no samples were kept of some earlier classes, so only the head learns")
+            offered, pool = {}, manifest.free
+        past_head = files.head(self.past.head) if self.past else None
+
+        parts, added = self._features(self._train(offered, material.train))
+        blend, held_out = try_out(parts, material, past_head)
+        if offered and len(material.train) < WORTH_RETRAINING * len(material.learnable):
+            parts, added = self._features(self._train(offered, material.learnable))
+        head = fit_head(parts, blend, material, past_head)
+
         task = Task(
-            name=self.task,
+            name=self.teacher.task,
             classes=material.classes,
-            head=self.files.put_head(head),
+            head=files.put_head(head),
             head_weights=head.weights,
             slices=tuple(filter(None, (manifest.backbone, *added))),
-            kept=tuple(map(self.files.put_kept, material.kept_parts())),
+            kept=tuple(map(files.put_kept, material.kept_parts())),
             kept_samples=len(material.to_keep),
-            lessons=past.lessons + 1 if past else 1,
+            lessons=material.lesson,
         )
         tasks = {task.name: task for task in (*manifest.tasks, task)}
-        return Taught(manifest.with_tasks(tasks.values(), added), held_out, allotment.is_limited)
+        return Taught(
+            msgspec.structs.replace(manifest, free=pool).with_tasks(tasks.values(), added), held_out, is_limited
+        )
 
-    def _allot(
-        self, manifest: Manifest, past: Task | None, piece: Slice | None, material: Material, bench: Workbench
-    ) -> growth.Allotment:
+    def _allot(self) -> growth.Allotment:
         """The filters to train: as many as the growth rule offers and the model's size limit admits."""
-        blueprint, owned = manifest.blueprint, piece.filters if piece else {}
-        room = manifest.max_weights - manifest.weights + (manifest.weights_of(past) if past else 0)
-        room -= POOLING_WEIGHTS * bench.input_positions
+        manifest, blueprint, bench = self.manifest, self.manifest.blueprint, self.bench
+        room = manifest.max_weights - manifest.weights + (manifest.weights_of(self.past) if self.past else 0)
         shared = bench.backbone_features.rows.shape[0] if bench.backbone_features else 0
 
         def fits(widths: growth.Counts) -> bool:
-            features = shared + widths.get(blueprint.nodes[-1].layer, 0)
-            return (
-                head_weights(features, len(material.classes)) + blueprint.weights(widths, bench.input_channels) <= room
-            )
+            head = head_weights(shared + widths.get(blueprint.nodes[-1].layer, 0), len(self.material.classes))
+            return head + bench.pooling_weights + blueprint.weights(widths, bench.input_channels) <= room
 
+        owned = self.earlier.filters if self.earlier else {}
         allotment = growth.allot(blueprint.widths, manifest.free, owned, len(manifest.tasks), fits)
         limit = f"the model is at its limit of {manifest.max_weights:,} weights"
-        if not allotment.offered and (piece or not shared or not fits({})):
+        if not allotment.offered and (owned or not shared or not fits({})):  # not even a head on the backbone
             raise InputError(f"{limit} and has no room for this lesson; raise --max-weights.")
         if allotment.is_limited:
-            self.report.warn(f"{limit}, so this lesson learns with the filters that still fit")
+            self.teacher.report.warn(f"{limit}, so this lesson learns with the filters that still fit")
         return allotment
 
-    def _train(self, draft: Draft, material: Material, bench: Workbench, rng: np.random.Generator) -> Slice:
-        has_backbone = bench.backbone_features is not None
-        epochs, fewest = (
-            (BRANCH_EPOCHS, BRANCH_FEWEST_SAMPLES) if has_backbone else (SCRATCH_EPOCHS, SCRATCH_FEWEST_SAMPLES)
-        )
-        samples = (
-            len(material.train) * self.options.epochs
-            if self.options.epochs
-            else max(fewest, len(material.train) * epochs)
-        )
-        size, labels = self.plan.train_batch, torch.from_numpy(material.labels).to(bench.device)
-        steps, survey_steps = (
-            math.ceil(samples / size),
-            math.ceil(max(SURVEY_SAMPLES, 2 * len(material.classes)) / size),
-        )
+    def _train(self, offered: growth.Counts, rows: Indices) -> Slice | None:
+        """The task's slice after learning these rows. Offered nothing, it stays as it was."""
+        if not offered:
+            return self.earlier
+        bench, rng, classes, size = self.bench, self.rng, len(self.material.classes), self.teacher.plan.train_batch
+        labels = torch.from_numpy(self.material.labels).to(bench.device)
+        draft = Draft(self.manifest.blueprint.nodes, offered, bench.input_channels, self.earlier, rng, bench.device)
 
-        survey = list(balanced_batches(material.train, material.labels, size, survey_steps, rng))
-        prototypes = class_directions(
-            draft, ((bench.inputs(rows), labels[rows]) for rows in survey), len(material.classes)
-        )
-        batches = (
-            (warp(bench.inputs(rows), rng), labels[rows])
-            for rows in balanced_batches(material.train, material.labels, size, steps, rng)
-        )
-        train(draft, prototypes, self.report.track("training", batches, steps), steps, bench.dtype)
+        def batches(samples: int) -> Iterator[Indices]:
+            return balanced_batches(rows, self.material.labels, size, math.ceil(samples / size), rng)
+
+        survey = list(batches(max(SURVEY_SAMPLES, 2 * classes)))
+        prototypes = class_directions(draft, ((bench.inputs(batch), labels[batch]) for batch in survey), classes)
+        steps = math.ceil((samples := self._samples_to_see(len(rows))) / size)
+        views = ((warp(bench.inputs(batch), rng), labels[batch]) for batch in batches(samples))
+        train(draft, prototypes, self.teacher.report.track("training", views, steps), steps, bench.dtype)
         return consolidate(draft, importance(draft, map(bench.inputs, survey)))
+
+    def _samples_to_see(self, rows: int) -> int:
+        if epochs := self.teacher.options.epochs:
+            return epochs * rows
+        if self.manifest.blueprint.nodes[0].source == INPUT:
+            return max(SCRATCH_FEWEST_SAMPLES, SCRATCH_EPOCHS * rows)
+        return max(BRANCH_FEWEST_SAMPLES, BRANCH_EPOCHS * rows)
+
+    def _features(self, piece: Slice | None) -> tuple[list[Features], dict[str, SliceEntry]]:
+        """Store the slice. Returns all that the head reads, and the slice's entry for the manifest."""
+        parts, added = [self.bench.backbone_features] if self.bench.backbone_features else [], {}
+        if piece:
+            slice_id = self.teacher.files.put_slice(piece)
+            parts.append(self.bench.slice_features(slice_id, piece))
+            added[slice_id] = SliceEntry(weights=piece.weights, filters=piece.filters)
+        self.teacher.plan.make_room(self.teacher.plan.batch_free)
+        return parts, added

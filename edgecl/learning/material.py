@@ -18,10 +18,11 @@ KEPT_FILE_BYTES = 8 << 20
 class Material:
     """A spool of new samples, followed by those that the task's earlier lessons kept.
 
-    train:   rows that the slice is trained on
-    held:    rows that it never sees, on which the result is measured
-    checks:  the held rows that stay in the model, and that no lesson will ever learn from
-    to_keep: the checks, and up to `keep` training rows of each class
+    train:     rows that are trained on before the result is measured
+    held:      rows that it is measured on
+    checks:    held rows that stay in the model, and that no lesson will ever learn from
+    learnable: train, and the other new rows once they have been measured on
+    to_keep:   the checks, and up to `keep` learnable rows of each class
     """
 
     def __init__(
@@ -33,7 +34,7 @@ class Material:
         keep: int,
         rng: np.random.Generator,
     ) -> None:
-        self.values, self.classes, self._rng = spool.values, tuple(classes), rng
+        self.values, self.classes, self.lesson, self._rng = spool.values, tuple(classes), lesson, rng
         index = {name: number for number, name in enumerate(classes)}
         held, self.unsplit = hold_out(spool.labels, spool.recordings, rng)
         columns = [(np.array([index[name] for name in spool.labels]), np.full(len(spool), lesson), held)]
@@ -46,7 +47,8 @@ class Material:
         self.train, self.held = np.flatnonzero(~held), np.flatnonzero(held)
         spare = self.count(self.is_new) // SAMPLES_PER_CHECK + self.count(held & ~self.is_new)
         self.checks = self._spread(self.held, np.minimum(spare, min(keep, CHECKS_PER_CLASS)))
-        self.to_keep = np.concatenate([self._spread(self.train, np.full(len(classes), keep)), self.checks])
+        self.learnable = np.setdiff1d(np.flatnonzero(self.is_new | ~held), self.checks)
+        self.to_keep = np.concatenate([self._spread(self.learnable, np.full(len(classes), keep)), self.checks])
 
     def count(self, rows: Indices | NDArray[np.bool_]) -> Indices:
         """How many of the rows each class has."""

@@ -12,7 +12,7 @@ PRUNING_STARTS, PRUNING_ENDS = 0.15, 0.7  # the steps after that heal what pruni
 FIT_TO_PRUNE = 0.9
 FEWEST_FILTERS = 8
 
-STABILITY = 0.1  # λ_s
+STABILITY = 0.6  # λ_s
 
 
 class Sparsity:

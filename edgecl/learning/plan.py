@@ -67,7 +67,7 @@ class Plan:
         working = footprint.working(self.forward_batch, self.train_batch)
         cache = min(MOST_CACHE, (self.budget - start - working) * 3 // 4)
         self._rows_in_memory = cache // footprint.spooled
-        self.head_bytes, self._planned, self._cached = footprint.batch_free, start + working, 0
+        self.batch_free, self._planned, self._cached = footprint.batch_free, start + working, 0
         if device.type == "cuda":
             allowed = self.budget - self._used() + torch.cuda.memory_reserved(device) - cache
             torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / torch.cuda.mem_get_info(device)[1]))

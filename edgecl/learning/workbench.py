@@ -43,15 +43,19 @@ class Workbench:
             report,
             cleanup,
         )
-        self._source = manifest.blueprint.nodes[0].source
+        self._source, self._output = manifest.blueprint.nodes[0].source, manifest.blueprint.nodes[-1].name
         self._sizes = map_sizes([*backbone.nodes, *manifest.blueprint.nodes], self._spec.map_size)
         self._inputs, self.backbone_features = samples, None
         if manifest.backbone:
-            self._inputs = self._new_rows()
-            self.backbone_features = features = self._new_features(manifest.blueprint.backbone_taps)
+            self._inputs = samples if self._source == INPUT else self._new_rows()
+            taps = {
+                name: pooling_matrix(self._sizes[name], side) for name, side in manifest.blueprint.backbone_taps.items()
+            }
+            self.backbone_features = features = Features(taps, self._new_rows())
             for rows in self._all_rows("running the backbone"):
                 outputs = backbone({INPUT: self._normalised(rows)}, {self._source, *features.taps})
-                self._inputs.extend(outputs[self._source].permute(0, 2, 3, 1).half().cpu().numpy())
+                if self._source != INPUT:
+                    self._inputs.extend(outputs[self._source].permute(0, 2, 3, 1).half().cpu().numpy())
                 features.extend(outputs)
 
     @property
@@ -59,20 +63,23 @@ class Workbench:
         return self._inputs.shape[-1]
 
     @property
-    def input_positions(self) -> int:
-        return math.prod(self._sizes[self._source])
+    def pooling_weights(self) -> int:
+        """The size of a head's pooling matrices."""
+        shared = self.backbone_features.taps.values() if self.backbone_features else ()
+        return sum(matrix.size for matrix in shared) + math.prod(self._sizes[self._output])
 
     def inputs(self, rows: Indices) -> Tensor:
         """What the new slice reads: (rows, channels, height, width), channels-last."""
         if self._source == INPUT:
             return self._normalised(rows).to(self.dtype)
         self._plan.watch()
-        return torch.from_numpy(self._inputs[rows]).to(self.device, self.dtype).permute(0, 3, 1, 2)
+        cached = torch.from_numpy(self._inputs[rows]).to(self.device)
+        return cached.float().to(self.dtype).permute(0, 3, 1, 2)  # a CPU converts FP16 quickly only to FP32
 
     def slice_features(self, slice_id: str, piece: Slice) -> Features:
-        output = piece.nodes[-1].name
-        self._sizes[qualify(slice_id, output)] = self._sizes[output]
-        features = self._new_features({qualify(slice_id, output): 1})
+        features = Features(
+            {qualify(slice_id, self._output): pooling_matrix(self._sizes[self._output], 1)}, self._new_rows()
+        )
         network = Protected({slice_id: piece}, self.device, self.dtype)
         for rows in self._all_rows("fitting the head"):
             features.extend(network({self._source: self.inputs(rows)}, features.taps))
@@ -85,11 +92,6 @@ class Workbench:
     def _all_rows(self, step: str) -> Iterator[Indices]:
         batches = batched(np.arange(len(self._samples)), self._plan.forward_batch)
         return self._report.track(step, batches, len(batches))
-
-    def _new_features(self, grids: Mapping[str, int]) -> Features:
-        return Features(
-            {name: pooling_matrix(self._sizes[name], cells) for name, cells in grids.items()}, self._new_rows()
-        )
 
     def _new_rows(self) -> Rows:
         return self._cleanup.enter_context(closing(self._plan.new_rows()))

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from edgecl.network import spectrum
 from edgecl.network.graph import INPUT, Node, qualify
 
 Kernel = tuple[int, int]
@@ -74,13 +75,17 @@ def from_scratch(height: int, width: int) -> Blueprint:
     return Blueprint(nodes=nodes, widths=_by_layer(nodes, SCRATCH_WIDTHS))
 
 
+def on_spectrum(backbone_id: str, window: int) -> Blueprint:
+    return msgspec.structs.replace(from_scratch(1, window), backbone_taps={qualify(backbone_id, spectrum.NODE): 1})
+
+
 def _block(stage: int, block: int, source: str, kernel: Kernel, stride: int = 1) -> list[Node]:
     stream, name = f"stage{stage}", f"stage{stage}.block{block}"
     nodes = [Node(name=f"{name}.inner", layer=name, source=source, kernel=kernel, stride=stride)]
     shortcut = source
     if stride > 1:
         shortcut = f"{name}.shortcut"
-        nodes.append(Node(name=shortcut, layer=stream, source=source, kernel=(1, 1), stride=stride, relu=False))
+        nodes.append(Node(name=shortcut, layer=stream, source=source, kernel=(1, 1), stride=stride, activation="none"))
     return [*nodes, Node(name=f"{name}.out", layer=stream, source=nodes[0].name, kernel=kernel, shortcut=shortcut)]
 
 

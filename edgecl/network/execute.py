@@ -12,7 +12,7 @@ from torch import Tensor
 
 from edgecl.data.spec import InputSpec
 from edgecl.errors import InputError
-from edgecl.network.graph import INPUT, ROOT_EPSILON, Floats, Head, Node, Slice, walk
+from edgecl.network.graph import INPUT, POWER_FLOOR, ROOT_EPSILON, Floats, Head, Node, Slice, link, walk
 
 
 def choose_device(name: str) -> torch.device:
@@ -37,7 +37,7 @@ def convolve(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) 
         # A strided 1x1 convolution with few channels corrupts the heap in torch 2.14 on AVX2.
         x = x[:, :, :: node.stride, :: node.stride].contiguous(memory_format=torch.channels_last)
         return F.conv2d(x, weight, bias)
-    return F.conv2d(x, weight, bias, node.stride, node.padding)
+    return F.conv2d(x, weight, bias, node.stride, node.padding, groups=node.groups)
 
 
 def pool(activations: Tensor, matrix: Tensor) -> Tensor:
@@ -55,6 +55,9 @@ class TorchOperations:
     def relu(self, x: Tensor) -> Tensor:
         return x.relu_()
 
+    def log_power(self, x: Tensor) -> Tensor:
+        return ((x[:, 0::2].square() + x[:, 1::2].square()) / POWER_FLOOR).log1p()
+
     def max_pool(self, x: Tensor) -> Tensor:
         return F.max_pool2d(x, 3, 2, 1)
 
@@ -65,15 +68,15 @@ class Protected(TorchOperations):
     def __init__(self, slices: Mapping[str, Slice], device: torch.device, dtype: torch.dtype) -> None:
         self.device, self.dtype = device, dtype
         self.nodes: list[Node] = []
+        self.channels: dict[str, int] = {}
         self._filters: dict[str, tuple[Tensor, Tensor]] = {}
-        for slice_id, piece in slices.items():
-            for node in piece.nodes:
-                weight, bias = map(torch.from_numpy, piece.folded(node))
-                self.nodes.append(linked := node.within(slice_id))
-                self._filters[linked.name] = (
-                    weight.to(device, dtype, memory_format=torch.channels_last),
-                    bias.to(device, dtype),
-                )
+        for node, weight, bias in link(slices):
+            self.nodes.append(node)
+            self.channels[node.name] = len(bias) // (2 if node.activation == "log_power" else 1)
+            self._filters[node.name] = (
+                torch.from_numpy(weight).to(device, dtype, memory_format=torch.channels_last),
+                torch.from_numpy(bias).to(device, dtype),
+            )
 
     def __call__(self, given: Mapping[str, Tensor], wanted: Collection[str]) -> dict[str, Tensor]:
         return walk(self.nodes, {name: x.to(self.dtype) for name, x in given.items()}, wanted, self)

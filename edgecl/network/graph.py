@@ -4,9 +4,9 @@ Activations are (batch, channels, height, width). A sensor window is a picture o
 so 1-D and 2-D networks differ only in their kernels.
 """
 
-from collections.abc import Collection, Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
-from typing import Protocol, TypeVar
+from typing import Literal, Protocol, TypeVar
 
 import msgspec
 import numpy as np
@@ -17,14 +17,16 @@ Value = TypeVar("Value")
 
 INPUT = "input"
 NORM_EPSILON = 1e-5
+POWER_FLOOR = 1e-3
 ROOT_EPSILON = 1e-3  # keeps the square root of a pooled activation from magnifying rounding errors
 
 
 class Node(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
-    """A convolution and its normalisation, then optionally a shortcut, ReLU and max pooling.
+    """A convolution and its normalisation, then optionally a shortcut, max pooling and an activation.
 
     `source` and `shortcut` name INPUT, a node of the same slice, or "<slice id>/<node>".
     Nodes that write the same channels share a `layer`: their filters are owned and freed together.
+    "log_power" turns each pair (a, b) of channels into one: log(1 + (a² + b²) / POWER_FLOOR).
     """
 
     name: str
@@ -32,9 +34,10 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     source: str
     kernel: tuple[int, int]
     stride: int = 1
+    groups: int = 1
     shortcut: str | None = None
-    relu: bool = True
     max_pool: bool = False
+    activation: Literal["relu", "log_power", "none"] = "relu"
 
     @property
     def padding(self) -> tuple[int, int]:
@@ -60,11 +63,6 @@ def is_local(name: str) -> bool:
 
 def qualify(slice_id: str, name: str) -> str:
     return f"{slice_id}/{name}" if is_local(name) else name
-
-
-def outside_sources(nodes: Iterable[Node]) -> list[str]:
-    """What a slice made of these nodes reads from the input or from older slices."""
-    return list(dict.fromkeys(name for node in nodes for name in node.reads if not is_local(name)))
 
 
 @dataclass(frozen=True)
@@ -93,6 +91,13 @@ class Slice:
         )
         gain = scale / np.sqrt(var + np.float32(NORM_EPSILON))
         return weight * gain[:, None, None, None], shift - mean * gain
+
+
+def link(slices: Mapping[str, Slice]) -> Iterator[tuple[Node, Floats, Floats]]:
+    """Every node of these slices, by id and oldest first, as one network, with its folded weight and bias."""
+    for slice_id, piece in slices.items():
+        for node in piece.nodes:
+            yield node.within(slice_id), *piece.folded(node)
 
 
 @dataclass(frozen=True)
@@ -126,6 +131,7 @@ class Operations(Protocol[Value]):
     def convolve(self, node: Node, x: Value) -> Value: ...
     def add(self, x: Value, shortcut: Value) -> Value: ...
     def relu(self, x: Value) -> Value: ...
+    def log_power(self, x: Value) -> Value: ...
     def max_pool(self, x: Value) -> Value: ...
 
 
@@ -148,7 +154,7 @@ def walk(
             x = operations.add(x, values[node.shortcut])
         if node.max_pool:  # it commutes with ReLU, and leaves that a quarter of the work
             x = operations.max_pool(x)
-        values[node.name] = operations.relu(x) if node.relu else x
+        values[node.name] = x if node.activation == "none" else getattr(operations, node.activation)(x)
         for name in node.reads:
             if last_reader[name] == node.name:
                 values.pop(name, None)

@@ -1,6 +1,8 @@
 """Writes that survive a kill or a power cut whole, or not at all."""
 
 import os
+import uuid
+from collections.abc import Mapping
 from pathlib import Path
 
 from edgecl.errors import InputError
@@ -18,15 +20,23 @@ def require_destination(path: Path, *suffixes: str) -> None:
 
 def write(path: Path, content: bytes) -> None:
     """Replace `path` atomically. The new name itself is safe once `sync_folder` has run."""
-    partial = path.with_name(f".{os.getpid()}{PARTIAL}")
+    write_together({path: content})
+
+
+def write_together(contents: Mapping[Path, bytes]) -> None:
+    """No file is replaced until all are on the disk, so a full disk leaves the old set whole."""
+    partials = {path: path.with_name(f".{uuid.uuid4().hex}{PARTIAL}") for path in contents}
     try:
-        with partial.open("wb") as file:
-            file.write(content)
-            file.flush()
-            os.fsync(file.fileno())
-        partial.replace(path)
+        for path, partial in partials.items():
+            with partial.open("wb") as file:
+                file.write(contents[path])
+                file.flush()
+                os.fsync(file.fileno())
+        for path, partial in partials.items():
+            partial.replace(path)
     finally:
-        partial.unlink(missing_ok=True)
+        for partial in partials.values():
+            partial.unlink(missing_ok=True)
 
 
 def sync_folder(folder: Path) -> None:

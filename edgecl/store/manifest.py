@@ -7,7 +7,7 @@ from typing import Annotated
 import msgspec
 
 from edgecl.data.names import choose_tasks
-from edgecl.data.spec import InputSpec
+from edgecl.data.spec import InputSpec, Pictures
 from edgecl.errors import EdgeclError
 from edgecl.network.blueprints import Blueprint
 
@@ -48,7 +48,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def backbone_name(self) -> str:
-        return "resnet18" if self.backbone else "scratch"
+        return "resnet18" if self.backbone and isinstance(self.input, Pictures) else "scratch"
 
     @property
     def files(self) -> set[str]:

@@ -7,8 +7,8 @@ from typing import Any, Protocol
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecl.data import columns
-from edgecl.data.source import Source
+from edgecl.data.sensor import columns
+from edgecl.data.source import Item
 from edgecl.errors import InputError, UnreadableError
 from edgecl.report import Report, listing
 
@@ -42,16 +42,15 @@ class Recording(Protocol):
 
 
 class ArrayRecording:
-    """(time, channels) or (time,), with the channel names and rate of its source."""
+    """(time, channels) or (time,), with its item's channel names and rate."""
 
-    def __init__(self, name: str, values: NDArray[Any], label: str, source: Source) -> None:
+    def __init__(self, item: Item, values: NDArray[Any]) -> None:
         self._values = values if values.ndim == 2 else values[:, None]
-        self._label, self._rate_hz = label, source.rate_hz
-        self.name = name
+        self.name, self._label, self._rate_hz = item.name, item.label, item.rate_hz
         self.channels = list(range(self._values.shape[1]))
-        self.names = list(source.channels) or [str(index + 1) for index in self.channels]
+        self.names = list(item.channels) or [str(index + 1) for index in self.channels]
         if len(self.names) != len(self.channels):
-            raise InputError(f"{source.name} has {len(self.names)} channel names for {len(self.channels)} channels.")
+            raise InputError(f"{item.name} has {len(self.names)} channel names for {len(self.channels)} channels.")
 
     def require_clear_channels(self) -> None:
         pass

@@ -3,8 +3,8 @@
 import math
 from collections.abc import Sequence
 
-from edgecl.data import cells, clocks
-from edgecl.data.columns import Column, Role, key
+from edgecl.data.sensor import cells, clocks
+from edgecl.data.sensor.columns import Column, Role, key
 from edgecl.errors import InputError
 from edgecl.report import listing
 

@@ -8,7 +8,7 @@ from collections.abc import Iterable, Iterator, Sequence
 from dataclasses import dataclass
 from statistics import median_low
 
-from edgecl.data import cells
+from edgecl.data.sensor import cells
 from edgecl.errors import UnreadableError
 
 COMMENT_MARKS = ("#", "//", "%")

@@ -5,7 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
-from edgecl.data.cells import Numbers
+from edgecl.data.sensor.cells import Numbers
 
 SECONDS_PER_UNIT = (1.0, 1e-3, 1e-6, 1e-9)
 TYPICAL_RATE_HZ = 50

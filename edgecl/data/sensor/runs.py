@@ -5,7 +5,7 @@ from dataclasses import replace
 
 import numpy as np
 
-from edgecl.data.recordings import Stretch
+from edgecl.data.sensor.recordings import Stretch
 from edgecl.data.spec import WINDOWS
 from edgecl.errors import UnreadableError
 from edgecl.report import Report, listing

@@ -8,11 +8,11 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecl.data import cells
-from edgecl.data.columns import Column, Role
-from edgecl.data.recordings import Stretch
-from edgecl.data.schema import Schema
-from edgecl.data.tables import Block, Table
+from edgecl.data.sensor import cells
+from edgecl.data.sensor.columns import Column, Role
+from edgecl.data.sensor.recordings import Stretch
+from edgecl.data.sensor.schema import Schema
+from edgecl.data.sensor.tables import Block, Table
 from edgecl.report import Report
 
 

@@ -8,7 +8,7 @@ from pathlib import Path
 import numpy as np
 from numpy.typing import NDArray
 
-from edgecl.data import layout
+from edgecl.data.sensor import layout
 from edgecl.errors import InputError, UnreadableError
 
 SUFFIXES = frozenset({".csv", ".tsv", ".txt", ".log", ".dat"})

@@ -7,10 +7,10 @@ import numpy as np
 from numpy.typing import NDArray
 from PIL import Image
 
-from edgecl.data import defaults, ranges, runs, tables
-from edgecl.data.logs import Log
 from edgecl.data.names import clean_name
-from edgecl.data.recordings import ArrayRecording, Recording, find_channels
+from edgecl.data.sensor import defaults, ranges, runs, tables
+from edgecl.data.sensor.logs import Log
+from edgecl.data.sensor.recordings import ArrayRecording, Recording, find_channels
 from edgecl.data.source import Item, Sample, Source
 from edgecl.data.spec import Signals
 from edgecl.errors import InputError, UnreadableError
@@ -52,7 +52,7 @@ def _open(item: Item, source: Source) -> Recording:
     if isinstance(content, Path) and content.suffix.lower() in tables.SUFFIXES:
         return Log(item.name, content, item.label, needs_labels=source.labelled)
     if isinstance(content, np.ndarray) and content.ndim in (1, 2) and content.dtype.kind in "biuf":
-        return ArrayRecording(item.name, content, item.label, source)
+        return ArrayRecording(item, content)
     raise InputError(
         f"this model takes sensor recordings, as CSV or (time, channels) arrays, and {item.name} is not one."
     )

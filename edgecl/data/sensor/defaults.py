@@ -7,8 +7,8 @@ from statistics import median_low
 
 import numpy as np
 
-from edgecl.data import columns, runs
-from edgecl.data.recordings import PICKED, ArrayRecording, Recording, are_named, find_channels
+from edgecl.data.sensor import columns, runs
+from edgecl.data.sensor.recordings import PICKED, ArrayRecording, Recording, are_named, find_channels
 from edgecl.data.spec import MOST_CHANNELS, WINDOWS
 from edgecl.errors import InputError, UnreadableError
 from edgecl.report import Report

@@ -11,7 +11,7 @@ from itertools import pairwise
 
 import numpy as np
 
-from edgecl.data import cells, clocks
+from edgecl.data.sensor import cells, clocks
 
 _UNITS_S = {
     **dict.fromkeys(("s", "sec", "secs", "seconds"), 1.0),

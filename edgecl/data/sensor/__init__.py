@@ -1,0 +1,1 @@
+"""From sensor logs and arrays to windows. `signals` is the way in."""

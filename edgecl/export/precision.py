@@ -1,0 +1,134 @@
+"""A node's operations as ONNX operators, in FP32, FP16 or INT8."""
+
+from collections.abc import Mapping
+from dataclasses import dataclass, replace
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+from onnx import TensorProto
+
+from edgecl.export.writer import Writer
+from edgecl.network.graph import POWER_FLOOR, Floats, Node
+
+SMALLEST_RANGE = 1e-3  # a dead filter's finer scale would overflow its bias, which is held in 32 bits
+LARGEST_ACTIVATION = 127
+LARGEST_WEIGHT = 63  # with all 8 bits, sums saturate on x86 processors that lack VNNI
+
+
+@dataclass(frozen=True)
+class Value:
+    """A tensor of the graph."""
+
+    name: str
+    channels: int  # with any padding
+    node: Node | None = None  # that is computing it
+    is_reduced: bool = False  # held in the export's precision, not in FP32
+
+
+class Fp32:
+    """Filters are padded with zeros to a multiple that vector units and tensor cores take whole."""
+
+    channel_multiple = 8
+
+    def __init__(self, op: Writer, filters: Mapping[str, tuple[Floats, Floats]]) -> None:
+        self.op, self._filters = op, filters
+
+    def convolve(self, node: Node, x: Value) -> Value:
+        weight, bias = self._filters[node.name]
+        if node.activation == "log_power":  # its squares span more than any reduced precision does
+            return self._conv(node, x.name, weight, bias, Value("", len(bias), node))
+        extra, extra_inputs = -len(bias) % self.channel_multiple, x.channels - weight.shape[1]
+        weight, bias = np.pad(weight, [(0, extra), (0, extra_inputs), (0, 0), (0, 0)]), np.pad(bias, (0, extra))
+        return self._conv(node, *self.operands(node, x, weight, bias), Value("", len(bias), node, is_reduced=True))
+
+    def add(self, x: Value, shortcut: Value) -> Value:
+        return replace(x, name=self.op("Add", x.name, shortcut.name))
+
+    def relu(self, x: Value) -> Value:
+        return replace(x, name=self.op("Relu", x.name))
+
+    def max_pool(self, x: Value) -> Value:
+        return replace(x, name=self.op("MaxPool", x.name, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4))
+
+    def log_power(self, x: Value) -> Value:
+        squares = self.op("Mul", x.name, x.name)
+        power = self.op("Add", *(self.op("Slice", squares, [first], [x.channels], [1], [2]) for first in (0, 1)))
+        return Value(self.op("Log", self.op("Add", self.op("Div", power, POWER_FLOOR), 1.0)), x.channels // 2)
+
+    def operands(
+        self, node: Node, x: Value, weight: Floats, bias: Floats
+    ) -> tuple[str, str | NDArray[Any], NDArray[Any]]:
+        """A convolution's input, weight and bias in this precision."""
+        return x.name, weight, bias
+
+    def in_fp32(self, x: Value) -> str:
+        return x.name
+
+    def _conv(self, node: Node, x: str, weight: str | NDArray[Any], bias: NDArray[Any], output: Value) -> Value:
+        geometry = {"kernel_shape": node.kernel, "strides": [node.stride] * 2, "pads": node.padding * 2}
+        return replace(output, name=self.op("Conv", x, weight, bias, group=node.groups, **geometry))
+
+
+class Fp16(Fp32):
+    def operands(self, node: Node, x: Value, weight: Floats, bias: Floats) -> tuple[str, NDArray[Any], NDArray[Any]]:
+        half = x.name if x.is_reduced else self.op("Cast", x.name, to=TensorProto.FLOAT16)
+        return half, weight.astype(np.float16), bias.astype(np.float16)
+
+    def in_fp32(self, x: Value) -> str:
+        return self.op("Cast", x.name, to=TensorProto.FLOAT) if x.is_reduced else x.name
+
+
+@dataclass(frozen=True)
+class Ranges:
+    """The magnitudes that calibration found, by node name."""
+
+    outputs: Mapping[str, float]
+    before_shortcut: Mapping[str, float]
+
+
+class Int8(Fp32):
+    """Symmetric Q/DQ pairs: a scale for each filter's weights, and one for each activation tensor.
+
+    Every convolution and addition has pairs of its own on all sides. ONNX Runtime fuses it
+    into an integer kernel only then.
+    """
+
+    channel_multiple = 16
+
+    def __init__(self, op: Writer, filters: Mapping[str, tuple[Floats, Floats]], ranges: Ranges) -> None:
+        super().__init__(op, filters)
+        self._ranges = ranges
+
+    def operands(self, node: Node, x: Value, weight: Floats, bias: Floats) -> tuple[str, str, Floats]:
+        scale = _scale(abs(weight).max((1, 2, 3)), LARGEST_WEIGHT)
+        steps = np.rint(weight / scale[:, None, None, None]).astype(np.int8)
+        rounded = self._rounded(x, self._ranges.outputs[node.source])
+        return rounded.name, self.op("DequantizeLinear", steps, scale, np.zeros(len(scale), np.int8), axis=0), bias
+
+    def convolve(self, node: Node, x: Value) -> Value:
+        x = super().convolve(node, x)
+        # Without a shortcut the output's range serves: whatever it clips below, ReLU discards.
+        ranges = self._ranges.before_shortcut if node.shortcut else self._ranges.outputs
+        return self._rounded(x, ranges[node.name]) if x.is_reduced else x
+
+    def add(self, x: Value, shortcut: Value) -> Value:
+        assert shortcut.node
+        if shortcut.node.activation != "none":  # or it is still rounded
+            shortcut = self._as_output(shortcut)
+        return self._as_output(super().add(x, shortcut))
+
+    def max_pool(self, x: Value) -> Value:
+        return self._as_output(super().max_pool(x))
+
+    def _as_output(self, x: Value) -> Value:
+        assert x.node
+        return self._rounded(x, self._ranges.outputs[x.node.name])
+
+    def _rounded(self, x: Value, largest: float) -> Value:
+        scale, zero = _scale(np.float32(largest), LARGEST_ACTIVATION), np.zeros((), np.int8)
+        return replace(x, name=self.op("DequantizeLinear", self.op("QuantizeLinear", x.name, scale, zero), scale, zero))
+
+
+def _scale(largest: Floats | np.float32, steps: int) -> Floats:
+    return np.asarray(np.maximum(largest, SMALLEST_RANGE) / steps, np.float32)

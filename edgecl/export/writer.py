@@ -1,0 +1,41 @@
+"""Append operators and constants to an ONNX graph, without naming them by hand."""
+
+from typing import Any
+
+import numpy as np
+import onnx
+from numpy.typing import NDArray
+from onnx import helper, numpy_helper
+
+
+class Writer:
+    def __init__(self, graph: onnx.GraphProto) -> None:
+        self._graph = graph
+
+    def __call__(self, kind: str, *inputs: str | NDArray[Any] | float | list[int], **attributes: Any) -> str:
+        """Add an operator, and return the name of its output. Inputs that are not names become constants."""
+        name = f"{kind}_{len(self._graph.node)}"
+        names = [
+            value if isinstance(value, str) else self._constant(f"{name}.{position}", value)
+            for position, value in enumerate(inputs)
+        ]
+        self._graph.node.append(helper.make_node(kind, names, [name], name=name, **attributes))
+        return name
+
+    def input(self, name: str, dtype: type[np.generic], shape: tuple[int, ...]) -> str:
+        self._graph.input.append(_batch_of(name, dtype, shape))
+        return name
+
+    def output(self, name: str, shape: tuple[int, ...]) -> None:
+        """Make the last operator's result an FP32 output of the graph."""
+        self._graph.node[-1].output[0] = name
+        self._graph.output.append(_batch_of(name, np.float32, shape))
+
+    def _constant(self, name: str, value: NDArray[Any] | float | list[int]) -> str:
+        array = np.asarray(value, np.float32 if isinstance(value, float) else None)
+        self._graph.initializer.append(numpy_helper.from_array(array, name))
+        return name
+
+
+def _batch_of(name: str, dtype: type[np.generic], shape: tuple[int, ...]) -> onnx.ValueInfoProto:
+    return helper.make_tensor_value_info(name, helper.np_dtype_to_tensor_dtype(np.dtype(dtype)), ["batch", *shape])

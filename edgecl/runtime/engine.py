@@ -1,0 +1,68 @@
+"""Run a TensorRT engine."""
+
+import functools
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecl.errors import EdgeclError, StaleEngineError
+from edgecl.network.graph import Floats
+from edgecl.packages import require
+from edgecl.runtime import gpu
+from edgecl.runtime.metadata import INPUT_NAME, Metadata, output_name
+
+LARGEST_BATCH = 16  # of an engine's one profile; larger batches run in pieces
+
+
+@functools.cache
+def logger() -> Any:
+    """TensorRT wants one for the whole process, alive as long as anything that it made."""
+    trt = require("tensorrt")
+    return trt.Logger(trt.Logger.ERROR)
+
+
+class Engine:
+    device = "tensorrt"
+
+    def __init__(self, plan: bytes, metadata: Metadata) -> None:
+        self.metadata = metadata
+        self._runtime = require("tensorrt").Runtime(logger())  # must outlive the engine, and that its context
+        self._engine = self._runtime.deserialize_cuda_engine(plan)
+        if self._engine is None:
+            raise StaleEngineError("TensorRT cannot load the engine")
+        self._context = self._engine.create_execution_context()
+        _require(self._context is not None, "find the memory to run the engine")
+
+        self._stream = gpu.Stream()
+        self._input = self._bind(INPUT_NAME, metadata.input.shape, metadata.input.dtype)
+        self._scores = {
+            task: self._bind(output_name(task), (len(classes),), np.float32)
+            for task, classes in metadata.classes.items()
+        }
+
+    def __call__(self, samples: NDArray[Any]) -> dict[str, Floats]:
+        pieces = [self._run(samples[start : start + LARGEST_BATCH]) for start in range(0, len(samples), LARGEST_BATCH)]
+        return {task: np.concatenate([piece[task] for piece in pieces]) for task in self._scores}
+
+    def _bind(self, name: str, shape: tuple[int, ...], dtype: type[np.generic]) -> gpu.Buffer:
+        buffer = gpu.Buffer((LARGEST_BATCH, *shape), dtype, self._stream)
+        _require(self._context.set_tensor_address(name, buffer.address), f"bind {name}")
+        return buffer
+
+    def _run(self, samples: NDArray[Any]) -> dict[str, Floats]:
+        rows = len(samples)
+        _require(self._context.set_input_shape(INPUT_NAME, samples.shape), f"take a batch of {rows}")
+        self._input.host[:rows] = samples
+        self._input.upload(rows)
+        _require(self._context.execute_async_v3(int(self._stream.handle)), "run the engine")
+        for buffer in self._scores.values():
+            buffer.download(rows)
+        self._stream.wait()
+        return {task: buffer.host[:rows].copy() for task, buffer in self._scores.items()}
+
+
+def _require(succeeded: bool, action: str) -> None:
+    """TensorRT reports failure by its return value, and goes on with stale buffers if that is ignored."""
+    if not succeeded:
+        raise EdgeclError(f"TensorRT could not {action}.")

@@ -1,0 +1,43 @@
+"""What an exported file says about itself, so that it can be used with nothing else at hand."""
+
+from typing import Literal, TypeVar
+
+import msgspec
+
+from edgecl.data.spec import InputSpec
+from edgecl.errors import InputError
+
+KEY = "edgecl"
+FORMAT = 1
+INPUT_NAME = "input"
+
+Precision = Literal["fp32", "fp16", "int8"]
+
+
+class Versioned(msgspec.Struct, frozen=True, kw_only=True):
+    format: int = FORMAT
+
+
+class Metadata(Versioned, frozen=True, kw_only=True):
+    model_version: int
+    precision: Precision
+    input: InputSpec
+    preprocessing: str
+    classes: dict[str, tuple[str, ...]]
+    """For each task, in the order of its scores."""
+
+
+V = TypeVar("V", bound=Versioned)
+
+
+def decode(text: str | bytes, kind: type[V], name: object) -> V:
+    try:
+        if (number := msgspec.json.decode(text, type=Versioned).format) > FORMAT:
+            raise InputError(f"{name} is in format {number}, and this edgecl reads up to {FORMAT}. Upgrade edgecl.")
+        return msgspec.json.decode(text, type=kind)
+    except (msgspec.DecodeError, UnicodeDecodeError) as error:
+        raise InputError(f"{name} was not written by `edgecl export`, or it is damaged ({error}).") from error
+
+
+def output_name(task: str) -> str:
+    return f"scores/{task}"

@@ -1,0 +1,80 @@
+"""Run an ONNX file with ONNX Runtime."""
+
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecl.errors import InputError
+from edgecl.network.graph import Floats
+from edgecl.packages import require
+from edgecl.runtime.metadata import INPUT_NAME, KEY, Metadata, decode, output_name
+
+PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
+_PROVIDER_OPTIONS = {"cuda": {"use_tf32": "0"}}  # TF32 rounds to 10 bits
+
+
+class Session:
+    """`device` is where it really runs. "auto" takes CUDA if it works, and otherwise the CPU."""
+
+    def __init__(self, model: Path | bytes, device: str) -> None:
+        if device not in ("auto", *PROVIDERS):
+            raise InputError(f"device must be auto, cpu, cuda or tensorrt, not {device!r}.")
+        self._ort = require("onnxruntime")
+        name = "the export" if isinstance(model, bytes) else model
+        self._session = self._open(model, name, "cuda" if device == "auto" else device)
+        # ONNX Runtime falls back to the CPU when a provider fails to start.
+        self.device = next(key for key, provider in PROVIDERS.items() if provider == self._session.get_providers()[0])
+        if device not in ("auto", self.device):
+            raise InputError(
+                f"device {device} was asked for, but ONNX Runtime can only start {self.device}; see `edgecl doctor`."
+            )
+        self._session.disable_fallback()
+        self.metadata = decode(self._session.get_modelmeta().custom_metadata_map.get(KEY, "{}"), Metadata, name)
+        self._buffers: dict[int, tuple[Any, Any, dict[str, Any]]] = {}
+
+    def __call__(self, samples: NDArray[Any]) -> dict[str, Floats]:
+        if len(samples) not in self._buffers:
+            self._buffers[len(samples)] = self._bind(len(samples))
+        binding, given, scores = self._buffers[len(samples)]
+        given.update_inplace(samples)
+        self._session.run_with_iobinding(binding)
+        return {task: buffer.numpy().copy() for task, buffer in scores.items()}
+
+    def _open(self, model: Path | bytes, name: object, device: str) -> Any:
+        ort = self._ort
+        options = ort.SessionOptions()
+        options.log_severity_level = 3
+        fallbacks = list(PROVIDERS)[list(PROVIDERS).index(device) :: -1]
+        providers = [
+            (PROVIDERS[key], _PROVIDER_OPTIONS.get(key, {}))
+            for key in fallbacks
+            if PROVIDERS[key] in ort.get_available_providers()
+        ]
+        errors = ort.capi.onnxruntime_pybind11_state
+        try:
+            return ort.InferenceSession(model, options, providers)
+        except (
+            errors.Fail,
+            errors.InvalidArgument,
+            errors.InvalidGraph,
+            errors.InvalidProtobuf,
+            errors.NoSuchFile,
+        ) as error:
+            raise InputError(f"ONNX Runtime {ort.__version__} cannot load {name}: {str(error).strip()}") from error
+
+    def _bind(self, batch: int) -> tuple[Any, Any, dict[str, Any]]:
+        """Buffers for one batch size, on the device, made once."""
+
+        def buffer(shape: tuple[int, ...], dtype: type[np.generic]) -> Any:
+            return self._ort.OrtValue.ortvalue_from_shape_and_type(
+                (batch, *shape), dtype, "cpu" if self.device == "cpu" else "cuda"
+            )
+
+        binding, spec = self._session.io_binding(), self.metadata.input
+        binding.bind_ortvalue_input(INPUT_NAME, given := buffer(spec.shape, spec.dtype))
+        scores = {task: buffer((len(classes),), np.float32) for task, classes in self.metadata.classes.items()}
+        for task, output in scores.items():
+            binding.bind_ortvalue_output(output_name(task), output)
+        return binding, given, scores

@@ -1,0 +1,87 @@
+"""The JSON file beside an engine: its labels, and what it was built from and for.
+
+The engine file itself holds nothing but TensorRT's plan, so plain TensorRT loads it too.
+"""
+
+import hashlib
+import os
+from contextlib import suppress
+from pathlib import Path
+
+import msgspec
+
+from edgecl.errors import EdgeclError, InputError, StaleEngineError
+from edgecl.packages import require
+from edgecl.runtime import gpu
+from edgecl.runtime.metadata import Metadata, Versioned, decode
+from edgecl.store.folder import Store
+from edgecl.store.manifest import Manifest
+
+
+class Recipe(msgspec.Struct, frozen=True, kw_only=True):
+    """How to export the engine again. Paths are relative to its folder, so that they can move together."""
+
+    model: str
+    tasks: tuple[str, ...] | None
+    calibrate: str | None
+
+
+class Sidecar(Versioned, frozen=True, kw_only=True):
+    metadata: Metadata
+    recipe: Recipe
+    heads: dict[str, str]
+    """The checksum of each task's head, which changes with any lesson on that task."""
+    sha256: str
+    tensorrt: str
+    gpu: str
+
+
+def path_for(engine: Path) -> Path:
+    return engine.with_name(f"{engine.name}.json")
+
+
+def relative(path: str | os.PathLike[str], engine: Path) -> str:
+    return os.path.relpath(Path(path).resolve(), engine.parent.resolve())
+
+
+def describe(plan: bytes, metadata: Metadata, recipe: Recipe, manifest: Manifest) -> Sidecar:
+    return Sidecar(
+        metadata=metadata,
+        recipe=recipe,
+        heads=_heads(manifest, recipe),
+        sha256=hashlib.sha256(plan).hexdigest(),
+        tensorrt=require("tensorrt").__version__,
+        gpu=gpu.name(),
+    )
+
+
+def read(engine: Path) -> Sidecar:
+    if not (path := path_for(engine)).is_file():
+        raise InputError(f"{path} is missing. It holds the engine's labels; copy it too, or export again.")
+    return decode(path.read_bytes(), Sidecar, path)
+
+
+def current_plan(engine: Path, sidecar: Sidecar) -> bytes:
+    """The engine's content. Raises StaleEngineError unless it is whole, up to date and made for this machine."""
+    tensorrt, this_gpu = require("tensorrt").__version__, gpu.name()
+    plan = engine.read_bytes() if engine.is_file() else b""
+    faults = {
+        "is empty or missing": not plan,
+        "is damaged": hashlib.sha256(plan).hexdigest() != sidecar.sha256,
+        f"was built by TensorRT {sidecar.tensorrt}, and this is {tensorrt}": sidecar.tensorrt != tensorrt,
+        f"was built for {sidecar.gpu}, and this is {this_gpu}": sidecar.gpu != this_gpu,
+        "predates a change to its model": _model_has_changed(engine, sidecar),
+    }
+    for fault in filter(faults.get, faults):
+        raise StaleEngineError(f"{engine} {fault}")
+    return plan
+
+
+def _model_has_changed(engine: Path, sidecar: Sidecar) -> bool:
+    with suppress(EdgeclError), Store(engine.parent / sidecar.recipe.model).reading() as manifest:
+        return _heads(manifest, sidecar.recipe) != sidecar.heads
+    return False  # the engine was deployed without its model
+
+
+def _heads(manifest: Manifest, recipe: Recipe) -> dict[str, str]:
+    return {task.name: task.head for task in manifest.tasks if recipe.tasks is None or task.name in recipe.tasks}

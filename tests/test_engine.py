@@ -1,0 +1,149 @@
+"""Engines are really built, with TensorRT-RTX. They are run on a simulated GPU, and on a real one where there is one."""
+
+import gc
+import importlib
+import json
+import shutil
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+import edgecl
+from edgecl import EdgeclError, InputError, StaleEngineError
+from edgecl.export import exporter
+from edgecl.export.engine import TIMING_CACHE, build_engine
+from edgecl.runtime import Predictor, engine
+from tests import simulated_gpu
+from tests.helpers import KINDS, PRECISIONS, contents, pictures, scores, unavailable
+
+
+@pytest.fixture(autouse=True)
+def fresh_logger():
+    engine.logger.cache_clear()
+
+
+@pytest.fixture
+def rtx(monkeypatch):
+    if not importlib.util.find_spec("tensorrt_rtx_libs"):
+        unavailable("needs TensorRT-RTX, which exists for x86-64 only")
+    importlib.import_module("tensorrt_rtx_libs")
+    monkeypatch.setitem(sys.modules, "tensorrt", importlib.import_module("tensorrt_rtx_bindings"))
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    cuda = simulated_gpu.Cuda()
+    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda)
+    monkeypatch.setitem(sys.modules, "tensorrt", simulated_gpu.tensorrt(cuda))
+    monkeypatch.setattr(exporter, "build_engine", lambda graph, folder: graph)
+    return cuda
+
+
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_tensorrt_builds_every_graph(rtx, exports, tmp_path, kind, precision):
+    graph = exports(kind).paths[precision].read_bytes()
+    assert len(build_engine(graph, tmp_path)) > len(graph) / 4
+
+
+def test_a_damaged_timing_cache_is_replaced(rtx, exports, tmp_path):
+    (tmp_path / TIMING_CACHE).write_bytes(b"from another TensorRT")
+    assert build_engine(exports("scratch").paths["fp32"].read_bytes(), tmp_path)
+    assert (tmp_path / TIMING_CACHE).read_bytes() != b"from another TensorRT"
+
+
+@pytest.mark.skipif(
+    not (torch.cuda.is_available() and importlib.util.find_spec("tensorrt")), reason="needs TensorRT and a GPU"
+)
+@pytest.mark.parametrize("precision", PRECISIONS)
+@pytest.mark.parametrize("kind", KINDS)
+def test_a_real_engine_gives_the_learners_labels(exports, tmp_path, kind, precision):
+    made, path, trt = exports(kind), tmp_path / "robot.engine", importlib.import_module("tensorrt")
+    assert made.model.export(path, precision=precision).device == "tensorrt"
+    assert np.array_equal(
+        scores(Predictor(path), "first", made.x).argmax(1), scores(made.model, "first", made.x).argmax(1)
+    )
+    assert trt.Runtime(engine.logger()).deserialize_cuda_engine(path.read_bytes()).num_io_tensors == 2
+
+
+def test_an_engine_answers_any_batch_from_buffers_that_are_made_once_and_freed(cuda, model, tmp_path):
+    model.export(tmp_path / "robot.engine")
+    gc.collect()
+    predictor, (x, _) = Predictor(tmp_path / "robot.engine"), pictures("shape", 10)
+    buffers = set(cuda.on_device)
+    for size in (40, 1, 2, 9):
+        np.testing.assert_allclose(
+            scores(predictor, "colour", x[-size:]), scores(model, "colour", x[-size:]), atol=1e-4
+        )
+    assert set(cuda.on_device) == buffers
+    del predictor
+    gc.collect()
+    assert cuda.on_device == cuda.on_host == {}
+    described = json.loads((tmp_path / "robot.engine.json").read_text())
+    assert described["metadata"]["classes"] == {"colour": ["blue", "green", "red"]}
+
+
+FAULTS = {
+    "is empty": lambda path, cuda, model: path.write_bytes(b""),
+    "is damaged": lambda path, cuda, model: path.write_bytes(path.read_bytes()[:-1]),
+    "built by TensorRT 10.3.0": lambda path, cuda, model: setattr(sys.modules["tensorrt"], "__version__", "11.4.1"),
+    "built for Orin": lambda path, cuda, model: setattr(cuda, "gpu_name", b"Thor"),
+    "predates a change": lambda path, cuda, model: model.learn("colour", pictures(["disc"], 20), epochs=2, force=True),
+}
+
+
+@pytest.mark.parametrize("fault", FAULTS)
+def test_a_stale_engine_is_detected_and_rebuilt(cuda, model, tmp_path, fault):
+    model.export(path := tmp_path / "robot.engine")
+    FAULTS[fault](path, cuda, model)
+    with pytest.raises(StaleEngineError, match=fault):
+        Predictor(path)
+    x, _ = pictures("shape", 2)
+    np.testing.assert_allclose(scores(edgecl.load(path), "colour", x), scores(model, "colour", x), atol=1e-4)
+
+
+def test_a_lesson_on_another_task_leaves_a_one_task_engine_current(cuda, model, tmp_path):
+    model.export(tmp_path / "one.engine", tasks="colour")
+    model.export(tmp_path / "all.engine")
+    model.learn("shape", pictures("shape", 5), epochs=1)
+    assert list(Predictor(tmp_path / "one.engine").metadata.classes) == ["colour"]
+    assert list(edgecl.load(tmp_path / "all.engine").metadata.classes) == ["colour", "shape"]
+
+
+def test_without_its_model_an_engine_runs_but_cannot_be_rebuilt(cuda, model, tmp_path):
+    model.export(path := tmp_path / "robot.engine")
+    shutil.rmtree(model.path)
+    assert edgecl.load(path).predict(pictures(["red"], 1)[0])[0].label == "red"
+    with pytest.raises(InputError, match="only on a GPU"):
+        edgecl.load(path, device="cpu")
+    cuda.gpu_name = b"Thor"
+    with pytest.raises(StaleEngineError, match="its model is not at"):
+        edgecl.load(path)
+    (tmp_path / "robot.engine.json").unlink()
+    with pytest.raises(InputError, match="holds the engine's labels"):
+        edgecl.load(path)
+
+
+def test_an_engine_that_fails_to_run_replaces_nothing(cuda, model, tmp_path, monkeypatch):
+    model.export(tmp_path / "robot.engine")
+    before = contents(tmp_path)
+    monkeypatch.setattr(simulated_gpu.Context, "execute_async_v3", lambda self, stream: False)
+    with pytest.raises(EdgeclError, match="could not run the engine"):
+        model.export(tmp_path / "robot.engine", precision="fp16")
+    assert contents(tmp_path) == before
+
+
+def test_without_tensorrt_the_message_says_what_to_install(cli, model, tmp_path, monkeypatch):
+    monkeypatch.setitem(sys.modules, "tensorrt", None)
+    code, _, err = cli("export", model.path, tmp_path / "robot.engine")
+    assert code == 1
+    assert "pip install tensorrt" in err
+
+
+@pytest.mark.skipif(torch.cuda.is_available(), reason="this machine has a GPU")
+def test_without_a_gpu_no_unchecked_engine_is_written(rtx, model, tmp_path):
+    with pytest.raises(EdgeclError, match=r"needs a working NVIDIA GPU|pip install cuda-python"):
+        model.export(tmp_path / "robot.engine")
+    assert not (tmp_path / "robot.engine").exists()

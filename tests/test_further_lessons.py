@@ -1,0 +1,123 @@
+"""Adding examples and classes to a task, and streams that outgrow the spool."""
+
+import numpy as np
+import pytest
+
+from edgecl import InputError, Model, RegressionError
+from edgecl.learning import penalties
+from edgecl.store.folder import Store
+from tests.helpers import QUICK, contents, pictures, scores
+
+
+def stored(model, name):
+    """A task's own slice, and the columns of its kept samples."""
+    store = Store(model.path)
+    with store.reading() as manifest:
+        task = manifest.find(name)
+        parts = [vars(store.files.kept(file_id)) for file_id in task.kept]
+        kept = {key: np.concatenate([part[key] for part in parts]) for key in parts[0]} if parts else None
+        return store.files.slice(task.slices[-1]), kept
+
+
+def test_one_new_class_joins_without_the_old_pictures(model):
+    probe, _ = pictures("colour", 10, seed=1)
+    model.learn("parts", pictures(["red", "green"], 60), **QUICK)
+    other = scores(model, "colour", probe)
+    lesson = model.learn("parts", pictures(["blue"], 60), **QUICK)
+
+    assert lesson.new_classes == ("blue",)
+    assert model.status().tasks[1].classes == ("green", "red", "blue")
+    assert lesson.earlier.samples == 6
+    assert min(model.evaluate("parts", pictures("colour", 30, seed=2)).recall.values()) >= 0.9
+    assert np.array_equal(scores(model, "colour", probe), other)
+
+
+def test_swapped_labels_are_refused_unless_forced(model):
+    x, y = pictures("colour", 100, seed=3)
+    swapped, before = (x, np.roll(y, 100)), contents(model.path)
+    with pytest.raises(RegressionError, match=r"from 100% to \d+% on 9 samples"):
+        model.learn("colour", swapped, **QUICK)
+    assert contents(model.path) == before
+    assert model.learn("colour", swapped, force=True, **QUICK).earlier.clearly_worse
+
+
+def test_a_class_that_differs_only_by_case_is_questioned(model):
+    x, _ = pictures(["red"], 10)
+    with pytest.raises(InputError, match="did you mean 'red'"):
+        model.learn("colour", (x, ["Red"] * 10))
+    assert model.learn("colour", (x, ["Red"] * 10), force=True, epochs=1).new_classes == ("Red",)
+
+
+def test_kept_samples_are_bounded_and_spread_and_checks_are_never_trained_on(model):
+    checks = set()
+    for seed in (1, 2, 3):
+        _, kept = stored(model, "colour")
+        checks |= {sample.tobytes() for sample in kept["values"][kept["is_check"]]}
+        model.learn("colour", pictures("colour", 40, seed), epochs=2)
+    _, kept = stored(model, "colour")
+    trained = ~kept["is_check"]
+    assert np.bincount(kept["lessons"][trained & (kept["labels"] == 0)]).tolist() == [0, 5, 5, 5, 5]
+    assert np.bincount(kept["labels"][kept["is_check"]]).tolist() == [5, 5, 5]
+    assert not checks & {sample.tobytes() for sample in kept["values"][trained]}
+
+
+def test_a_model_told_to_keep_nothing_remembers_that_and_still_adds_classes(tmp_path):
+    model = Model(tmp_path / "robot")
+    model.learn("parts", pictures(["red", "green"], 40), keep=0, **QUICK)
+    before, _ = stored(model, "parts")
+    lesson = model.learn("parts", pictures(["blue"], 40))
+    after, kept = stored(model, "parts")
+    assert kept is None
+    assert lesson.earlier is None
+    assert all(np.array_equal(after.tensors[name], tensor) for name, tensor in before.tensors.items())
+    assert model.evaluate("parts", pictures("colour", 30, seed=1)).accuracy > 0.8
+
+
+def test_stability_holds_important_filters_in_place(model, monkeypatch):
+    def drift(strength):
+        monkeypatch.setattr(penalties, "STABILITY", strength)
+        model.rollback(1)
+        before = stored(model, "colour")[0].tensors["stem.weight"]
+        model.learn("colour", pictures("shape", 20), epochs=4, force=True)
+        return np.linalg.norm(stored(model, "colour")[0].tensors["stem.weight"][: len(before)] - before)
+
+    default = penalties.STABILITY
+    assert 0 == drift(np.inf) < drift(default) < 0.8 * drift(0)
+
+
+def test_a_stream_longer_than_the_disk_is_learned_a_spool_full_at_a_time(tmp_path):
+    model, files_on_the_way = Model(tmp_path / "robot"), []
+
+    def chunks():
+        buffer = np.empty((30, 12, 12, 3), np.uint8)  # reused, as a camera's is
+        for seed in range(20):
+            buffer[:], y = pictures("colour", 10, seed)
+            files_on_the_way.append(len(list(model.path.glob("tensors/*"))))
+            yield buffer, y
+
+    lesson = model.learn("colour", chunks(), disk="160KiB", **QUICK)
+    status = model.status()
+    assert lesson.learned == {"blue": 200, "green": 200, "red": 200}
+    assert status.tasks[0].lessons >= 3
+    assert status.version == 1
+    assert max(files_on_the_way) == 3
+    assert model.evaluate("colour", pictures("colour", 30, seed=99)).accuracy > 0.95
+
+
+def test_a_stream_that_starts_with_one_long_class_says_what_it_passed_over(tmp_path):
+    lesson = Model(tmp_path / "robot").learn(
+        "colour", iter([pictures(["red"], 400), pictures(["blue"], 50)]), disk="160KiB", **QUICK
+    )
+    assert lesson.learned["blue"] == 50
+    assert any(f"passed over {400 - lesson.learned['red']} samples of 'red'" in warning for warning in lesson.warnings)
+
+
+def test_a_stream_that_breaks_commits_nothing(model):
+    def chunks():
+        yield pictures("shape", 100)
+        raise ConnectionError
+
+    before = contents(model.path)
+    with pytest.raises(ConnectionError):
+        model.learn("shape", chunks(), disk="160KiB", epochs=1)
+    assert contents(model.path) == before

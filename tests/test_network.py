@@ -1,0 +1,159 @@
+"""Slices, growth and consolidation, as seeded properties."""
+
+import math
+import os
+import subprocess
+import sys
+
+import numpy as np
+import pytest
+import torch
+
+from edgecl import InputError
+from edgecl.learning import augment
+from edgecl.learning import draft as draft_module
+from edgecl.learning.augment import warp
+from edgecl.learning.consolidate import consolidate, importance
+from edgecl.learning.draft import Draft
+from edgecl.network import blueprints, growth, pretrained
+from edgecl.network.execute import Protected
+from edgecl.network.graph import INPUT, map_sizes, pooling_matrix
+
+CPU = torch.device("cpu")
+
+
+def random_draft(seed):
+    """A draft of random widths for pictures or windows of a random size, and a batch for it."""
+    rng = np.random.default_rng(seed)
+    size = (1 if seed % 3 == 0 else int(rng.integers(9, 100)), int(rng.integers(17, 100)))
+    blueprint = blueprints.from_scratch(*size)
+    widths = {layer: int(rng.integers(3, 10)) for layer in blueprint.widths}
+    x = torch.tensor(rng.normal(size=(48, 3, *size)), dtype=torch.float32)
+    return Draft(blueprint.nodes, widths, 3, None, rng, CPU), x, blueprint, rng
+
+
+def run(piece, x):
+    output = f"id/{piece.nodes[-1].name}"
+    return Protected({"id": piece}, CPU, torch.float32)({INPUT: x}, [output])[output]
+
+
+@pytest.mark.parametrize("seed", range(9))
+def test_consolidation_drops_exactly_the_dead_filters_and_keeps_the_function(seed, monkeypatch):
+    monkeypatch.setattr(draft_module, "STATISTICS_MOMENTUM", 1.0)
+    draft, x, blueprint, rng = random_draft(seed)
+    alive = {}
+    for layer, width in draft.widths.items():
+        dead = rng.permutation(width)[: rng.integers(width - 1)]
+        alive[layer] = np.setdiff1d(np.arange(width), dead)
+        for part in draft.parts("scale", "shift", layer=layer):
+            part.detach()[dead] = 0
+
+    omega = importance(draft, [x])
+    piece = consolidate(draft, omega)
+    whole = consolidate(draft, {layer: np.ones_like(values) for layer, values in omega.items()})
+
+    assert piece.filters == {layer: len(filters) for layer, filters in alive.items()}
+    assert piece.weights == blueprint.weights(piece.filters, 3)
+    assert all(values.min() >= 0 and values.max() == 1 for values in omega.values())
+    torch.testing.assert_close(run(piece, x), run(whole, x)[:, alive["stage4"]], atol=1e-4, rtol=1e-4)
+    # Stored variances are unbiased and a batch's are not, hence the looser bound.
+    torch.testing.assert_close(run(whole, x), draft(x)[draft.output].detach(), atol=0.25, rtol=0.1)
+    assert run(piece, x).shape[2:] == map_sizes(piece.nodes, x.shape[2:])[draft.output]
+
+
+@pytest.mark.parametrize("seed", range(6))
+def test_adding_free_filters_leaves_inherited_outputs_alone(seed):
+    draft, x, blueprint, rng = random_draft(seed)
+    piece = consolidate(draft, {layer: np.ones(width, np.float32) for layer, width in draft.widths.items()})
+    wider = Draft(blueprint.nodes, {layer: int(rng.integers(5)) for layer in draft.widths}, 3, piece, rng, CPU)
+    before = draft(x)[draft.output]
+    torch.testing.assert_close(wider(x)[wider.output][:, : before.shape[1]], before, atol=1e-3, rtol=1e-3)
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_a_layer_grows_only_when_its_free_filters_run_low(seed):
+    rng = np.random.default_rng(seed)
+    initial = {f"layer{index}": int(rng.integers(8, 200)) for index in range(rng.integers(2, 12))}
+    free = {layer: int(rng.integers(width + 20)) for layer, width in initial.items()}
+    tasks = int(rng.integers(300))
+    pool = growth.expand(initial, free, tasks)
+    for index, (layer, width) in enumerate(initial.items()):
+        reserve = growth.reserve_share(index / (len(initial) - 1), tasks) * width
+        added = math.ceil(growth.OVERSHOOT * (reserve - free[layer])) if free[layer] < reserve else 0
+        assert pool[layer] == free[layer] + added >= reserve
+    assert growth.expand(initial, pool, tasks) == pool
+
+
+@pytest.mark.parametrize("seed", range(30))
+def test_an_allotment_fits_and_comes_out_of_the_pool(seed):
+    rng = np.random.default_rng(seed)
+    initial = {"a": 32, "b": 64}
+    free = {layer: int(rng.integers(width)) for layer, width in initial.items()}
+    owned = {layer: int(rng.integers(1, 2 * width)) for layer, width in initial.items()} if seed % 2 else {}
+    most = int(rng.integers(200))
+    offered, pool, is_limited = growth.allot(initial, free, owned, 3, lambda widths: sum(widths.values()) <= most)
+    assert all(0 <= count <= pool[layer] >= free[layer] for layer, count in offered.items())
+    assert not offered or sum(offered.values()) + sum(owned.values()) <= most
+    assert is_limited == (offered != growth.offer(initial, growth.expand(initial, free, 3), owned))
+
+
+def test_the_reserve_rises_with_depth_and_task_count():
+    assert growth.reserve_share(0, 0) < growth.reserve_share(1, 0) < growth.reserve_share(1, 200) < 1
+
+
+def test_each_pooling_cell_is_an_average():
+    matrix = pooling_matrix((12, 2), 3)
+    assert matrix.shape == (24, 6)
+    np.testing.assert_allclose(matrix.sum(0), 1, rtol=1e-6)
+
+
+def test_warps_never_mirror_or_turn_far():
+    ramp = torch.linspace(-1, 1, 24)
+    x = torch.stack([ramp.expand(24, 24), ramp[:, None].expand(24, 24)]).expand(500, -1, -1, -1)
+    warped = warp(x, np.random.default_rng(0))
+    rightward, downward = warped[:, :, 12, 16] - warped[:, :, 12, 8], warped[:, :, 16, 12] - warped[:, :, 8, 12]
+    assert torch.atan2(rightward[:, 1], rightward[:, 0]).abs().max() < math.pi / 8
+    assert torch.atan2(downward[:, 0], downward[:, 1]).abs().max() < math.pi / 8
+    assert warped.std(0).min() > 0
+
+
+@pytest.mark.parametrize("size", [(12, 12), (2, 9), (7, 1)])
+def test_warps_sample_as_grid_sample_does(size):
+    x, grid = (
+        torch.randn(3, 5, *size, generator=(rng := torch.Generator().manual_seed(0))),
+        torch.randn(3, *size, 2, generator=rng),
+    )
+    expected = torch.nn.functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
+    torch.testing.assert_close(augment._sample(x, grid[..., 1] * size[0] / 2, grid[..., 0] * size[1] / 2), expected)
+
+
+def test_the_backbone_computes_what_torchvision_does(tmp_path):
+    import torchvision
+
+    torch.manual_seed(0)
+    reference, x = torchvision.models.resnet18(), torch.randn(4, 3, 70, 45)
+    reference(x)  # moves the normalisation's statistics off their defaults
+    torch.save(reference.eval().state_dict(), tmp_path / "weights.pth")
+    expected = torch.nn.Sequential(*list(reference.children())[:-2])(x).detach()
+    torch.testing.assert_close(run(pretrained.load(tmp_path / "weights.pth"), x), expected, atol=1e-4, rtol=1e-4)
+
+    torch.save(torchvision.models.resnet34().state_dict(), tmp_path / "deeper.pth")
+    with pytest.raises(InputError, match="deeper ResNet"):
+        pretrained.load(tmp_path / "deeper.pth")
+
+
+def test_narrow_strided_shortcuts_train_on_avx2():
+    """With a plain strided 1x1 convolution, torch 2.14 corrupts the heap here."""
+    script = """
+import torch
+from edgecl.network.execute import convolve
+from edgecl.network.graph import Node
+node = Node(name="n", layer="n", source="input", kernel=(1, 1), stride=2)
+for channels in (4, 6) * 20:
+    x = torch.randn(64, channels, 16, 16).to(memory_format=torch.channels_last).requires_grad_()
+    weight = torch.randn(12, channels, 1, 1).to(memory_format=torch.channels_last).requires_grad_()
+    convolve(node, x, weight).sum().backward()
+    torch.testing.assert_close(weight.grad[0, :, 0, 0], x[:, :, ::2, ::2].sum((0, 2, 3)), atol=1e-2, rtol=1e-3)
+"""
+    result = subprocess.run([sys.executable, "-c", script], env=os.environ | {"ONEDNN_MAX_CPU_ISA": "AVX2"})
+    assert result.returncode == 0

@@ -1,0 +1,75 @@
+"""The baseline: fine-tune every weight of the same pretrained ResNet-18, the way one would by hand.
+
+Ten epochs of AdamW on a one-cycle schedule, with random shifts, channels-last, and bfloat16 where the
+hardware has it. It prints when training ended, so that a caller can leave the test out of its time.
+"""
+
+import argparse
+import json
+import time
+from pathlib import Path
+
+import torch
+from safetensors.torch import load_file
+from torchvision import datasets, models, transforms
+
+from edgecl.learning.machine import training_dtype
+from edgecl.network import pretrained
+from edgecl.network.execute import choose_device
+
+EPOCHS, BATCH = 10, 32
+
+
+def read(folder: Path, size: int, device: torch.device) -> tuple[torch.Tensor, torch.Tensor]:
+    steps = (
+        transforms.Resize((size, size)),
+        transforms.ToTensor(),
+        transforms.Normalize((0.485, 0.456, 0.406), (0.229, 0.224, 0.225)),
+    )
+    dataset = datasets.ImageFolder(folder, transforms.Compose(steps))
+    return torch.stack([picture for picture, _ in dataset]).to(device), torch.tensor(dataset.targets, device=device)
+
+
+def resnet18(classes: int) -> torch.nn.Module:
+    network = models.resnet18()
+    network.load_state_dict(load_file(pretrained.download()))
+    network.fc = torch.nn.Linear(network.fc.in_features, classes)
+    return network
+
+
+def fine_tune(x: torch.Tensor, y: torch.Tensor) -> torch.nn.Module:
+    network = resnet18(len(y.unique())).to(x.device, memory_format=torch.channels_last)
+    epochs = [torch.randperm(len(x))[: len(x) // BATCH * BATCH].view(-1, BATCH) for _ in range(EPOCHS)]
+    optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
+    schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, sum(map(len, epochs)), pct_start=0.15)
+    shift = transforms.RandomCrop(x.shape[-1])
+    padded = torch.nn.ReplicationPad2d(x.shape[-1] // 16)(x)
+    for rows in torch.cat(epochs):
+        with torch.autocast(x.device.type, torch.bfloat16, enabled=training_dtype(x.device) == torch.bfloat16):
+            logits = network(shift(padded[rows]).contiguous(memory_format=torch.channels_last))
+            loss = torch.nn.functional.cross_entropy(logits, y[rows], label_smoothing=0.1)
+        optimiser.zero_grad()
+        loss.backward()
+        optimiser.step()
+        schedule.step()
+    loss.item()  # waits for a GPU to finish
+    return network.eval()
+
+
+def main() -> None:
+    parser = argparse.ArgumentParser(description=__doc__)
+    parser.add_argument("data", type=Path, help="holds the class folders train/ and test/")
+    parser.add_argument("--size", type=int, default=96)
+    parser.add_argument("--seed", type=int, default=0)
+    arguments, device = parser.parse_args(), choose_device("auto")
+    torch.manual_seed(arguments.seed)
+    network = fine_tune(*read(arguments.data / "train", arguments.size, device))
+    trained_at = time.time()
+    x, y = read(arguments.data / "test", arguments.size, device)
+    with torch.no_grad():
+        answers = torch.cat([network(batch).argmax(1) for batch in x.split(BATCH)])
+    print(json.dumps({"accuracy": (answers == y).float().mean().item(), "trained_at": trained_at}))
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,78 @@
+"""Drifting streams, learned a spool-full at a time: does the stability step protect the earliest part?"""
+
+from collections.abc import Iterator
+from typing import NamedTuple
+from unittest import mock
+
+import numpy as np
+from datasets import Split, load
+from harness import heading, options, row, scratch_folder
+
+from edgecl import Model
+from edgecl.learning import penalties
+
+
+class Stream(NamedTuple):
+    train: Split
+    order: np.ndarray  # of its groups
+    earliest: Split  # never trained on, from the first quarter of the groups
+    everything: Split  # never trained on, from all of them
+    options: dict
+
+    def chunks(self) -> Iterator[tuple[np.ndarray, np.ndarray]]:
+        return (self.train.where(self.train.groups == group).xy for group in self.order)
+
+
+def stream(data: Split, order: np.ndarray, **options: object) -> Stream:
+    """The last 30% of each class in each group is set aside for testing."""
+    data = data.where(np.isin(data.groups, order))
+    is_test = np.zeros(len(data.y), bool)
+    for group, label in set(zip(data.groups, data.y, strict=True)):
+        rows = np.flatnonzero((data.groups == group) & (data.y == label))
+        is_test[rows[round(0.7 * len(rows)) :]] = True
+    earliest = data.where(is_test & np.isin(data.groups, order[: len(order) // 4]))
+    return Stream(data.where(~is_test), order, earliest, data.where(is_test), options)
+
+
+def writers(femnist: Split, first: int = 0) -> Stream:
+    return stream(femnist, np.arange(first, first + 32), backbone="scratch", epochs=6, disk="2MiB")
+
+
+def recordings(boreal: Split, seed: int = 0) -> Stream:
+    return stream(boreal, np.random.default_rng(seed).permutation(np.unique(boreal.groups)), disk="1700KiB", epochs=10)
+
+
+def learn(case: Stream, seed: int, *, stability: float, at_once: bool = False) -> tuple[float, float, int]:
+    with scratch_folder() as folder, mock.patch.object(penalties, "STABILITY", stability):
+        (model := Model(folder)).learn(
+            "task", case.chunks(), seed=seed, **case.options | ({"disk": None} if at_once else {})
+        )
+        earliest, everything = (
+            100 * model.evaluate("task", part.xy).accuracy for part in (case.earliest, case.everything)
+        )
+        return earliest, everything, model.status().tasks[0].lessons
+
+
+def main() -> None:
+    arguments = options(__doc__).parse_args()
+    cases = {
+        "FEMNIST": writers(load(arguments.data, "femnist", "train")),
+        "BorealTC": recordings(load(arguments.data, "borealtc", "train")),
+    }
+    variants = {
+        "with stability": {"stability": penalties.STABILITY},
+        "without": {"stability": 0},
+        "all at once": {"stability": 0, "at_once": True},
+    }
+    heading("Stream", "Learned", "Spool-fulls", "Earliest part, %", "By seed", "Whole stream, %")
+    for name, case in cases.items():
+        for variant, settings in variants.items():
+            earliest, everything, spools = np.array(
+                [learn(case, seed, **settings) for seed in range(arguments.seeds)]
+            ).T
+            by_seed = " ".join(f"{accuracy:.1f}" for accuracy in earliest)
+            row(name, variant, f"{spools[0]:.0f}", f"{earliest.mean():.1f}", by_seed, f"{everything.mean():.1f}")
+
+
+if __name__ == "__main__":
+    main()
