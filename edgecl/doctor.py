@@ -23,12 +23,13 @@ DEVICES = {
     "cameras": ("video[0-9]*",),
     "serial ports": ("ttyUSB*", "ttyACM*", "ttyTHS*"),
 }
-# Each is asked in a process of its own, since a broken build may crash on import.
+# Expressions for a version and the accelerators on offer. Calling NumPy from torch shows an ABI clash.
 PROBES = {
-    "torch": "torch.zeros(1).numpy(); print(json.dumps([torch.__version__, torch.cuda.is_available() and [torch.cuda.get_device_name()]]))",
-    "onnxruntime": "print(json.dumps([onnxruntime.__version__, onnxruntime.get_available_providers()]))",
-    **{module: f"print(json.dumps([{module}.__version__, None]))" for module in ("numpy", "onnx", "tensorrt", "cv2")},
-    "cuda.bindings.runtime": "print(json.dumps([cuda.bindings.__version__, None]))",
+    "torch": "torch.__version__, "
+    "torch.ones(1).numpy() and torch.cuda.is_available() and [torch.cuda.get_device_name()]",
+    "onnxruntime": "onnxruntime.__version__, onnxruntime.get_available_providers()",
+    **{module: f"{module}.__version__, []" for module in ("numpy", "onnx", "tensorrt", "cv2")},
+    "cuda.bindings.runtime": "cuda.bindings.__version__, []",
 }
 OPTIONAL = {"tensorrt": "engines", "cuda.bindings.runtime": "engines", "cv2": "video files"}
 JETSON_TORCH = "install NVIDIA's torch for this JetPack, and make the venv with --system-site-packages"
@@ -42,10 +43,9 @@ def examine() -> Checkup:
 
 
 def probe(module: str) -> tuple[str, list[str] | None]:
-    """Its version and the accelerators it offers. Raises ImportError with the last line that it printed."""
-    result = subprocess.run(
-        [sys.executable, "-c", f"import json, {module}; {PROBES[module]}"], capture_output=True, text=True
-    )
+    """Asked in a process of its own, since a broken build may crash. Raises ImportError with its last words."""
+    script = f"import json, {module}; print(json.dumps([{PROBES[module]}]))"
+    result = subprocess.run([sys.executable, "-c", script], capture_output=True, text=True)
     if result.returncode:
         raise ImportError((result.stderr.strip() or f"it crashes with code {result.returncode}").splitlines()[-1])
     version, accelerators = json.loads(result.stdout.splitlines()[-1])

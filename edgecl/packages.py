@@ -5,12 +5,13 @@ from typing import Any
 
 from edgecl.errors import EdgeclError
 
+_JETPACKS = "or on a Jetson use JetPack's, from a venv made with --system-site-packages"
 REMEDIES = {
     "onnx": "pip install onnx",
     "onnxruntime": "pip install onnxruntime, or on a Jetson the onnxruntime-gpu wheel for its JetPack",
-    "tensorrt": "pip install tensorrt, or on a Jetson apt install python3-libnvinfer and use a venv with --system-site-packages",
+    "tensorrt": f"pip install tensorrt, {_JETPACKS}",
     "cuda.bindings.runtime": "pip install cuda-python, in the version of your CUDA (12.6.2 or later)",
-    "cv2": "pip install opencv-python-headless, or on a Jetson use a venv with --system-site-packages",
+    "cv2": f"pip install opencv-python-headless, {_JETPACKS}",
 }
 
 

@@ -1,4 +1,4 @@
-"""Engines are really built, with TensorRT-RTX. They are run on a simulated GPU, and on a real one where there is one."""
+"""Engines are really built, with TensorRT-RTX. They run on a simulated GPU, and on a real one if present."""
 
 import gc
 import importlib

@@ -5,7 +5,9 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-TURN, ZOOM, SKEW, SHIFT = 0.22, 0.2, 0.14, 0.06  # radians, log scale, slope, share of a side
+TURN, SKEW = 0.2, 0.14  # radians
+ZOOM, STRETCH = 0.2, 0.22  # logarithms of scale
+SHIFT = 0.07  # of a side
 TIME_SHIFT = 0.15  # of a window
 
 
@@ -19,7 +21,7 @@ def warp(x: Tensor, rng: np.random.Generator) -> Tensor:
     if height == 1:
         return _slide(x, rng)
     turn, zoom, stretch, skew, right, down = (
-        rng.uniform(-1, 1, (6, batch)) * np.array([[TURN, ZOOM, SKEW, SKEW, SHIFT, SHIFT]]).T
+        rng.uniform(-1, 1, (6, batch)) * np.array([[TURN, ZOOM, STRETCH, SKEW, SHIFT, SHIFT]]).T
     )
     cos, sin = np.exp(zoom) * np.cos(turn), np.exp(zoom) * np.sin(turn)
     maps = np.array([[cos / np.exp(stretch), sin, down * height], [skew - sin, cos * np.exp(stretch), right * width]])

@@ -20,18 +20,19 @@ class Prior(NamedTuple):
     steps: int
 
     def grid(self) -> tuple[Tensor, Tensor]:
-        """Values from 0 to `most`, and their log prior."""
+        """Values from 0 to `most`, and their log prior. Its tails are heavy, so clear evidence always wins."""
         values = torch.linspace(0, self.most, self.steps)
-        return values, -0.5 * ((values - self.usual) / self.spread) ** 2
+        return values, -2.5 * (((values - self.usual) / self.spread) ** 2 / 4).log1p()
 
 
-SLICE_SHARE = Prior(usual=0.35, spread=0.2, most=1, steps=11)
+# Small, because a slice is surer of itself than the backbone, and no less so on a view it has never seen.
+SLICE_SHARE = Prior(usual=0.13, spread=0.05, most=1, steps=21)
 HEAD_START = Prior(usual=0.5, spread=0.5, most=1.5, steps=7)
 LOG_SHARPNESS = Prior(usual=2.7, spread=0.7, most=4.2, steps=11)
 
 ENOUGH_SAMPLES = 40  # a class with this many is half as rare as one with none
 SURPRISE = 0.01  # the share of samples that may be plain wrong without swaying the fit
-MOST_SCORES = 200_000  # samples times classes; more would not change the result
+MOST_SCORES = 50_000  # samples times classes; more would not change the result
 
 
 class Blend(NamedTuple):

@@ -61,7 +61,7 @@ class Discriminant:
             * (size / len(rows)) ** 0.5
             * (variance + 0.1 * variance.mean() + 1e-4 * self.means.square().mean())
         )
-        unit = ridge.rsqrt()
+        unit = torch.rsqrt(ridge)
         offsets = offsets * unit
         if len(rows) < size // 2:
             residuals = torch.cat(list(self._residuals(rows))).mul_(unit)

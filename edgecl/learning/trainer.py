@@ -14,7 +14,7 @@ from edgecl.learning.optimiser import Adam, Muon
 from edgecl.learning.penalties import Sparsity, Stability
 
 WARM_UP = 0.05
-COSINE_SCALE = 5.0
+COSINE_SCALE = 4.0
 LABEL_SMOOTHING = 0.1
 
 

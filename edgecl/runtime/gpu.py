@@ -45,7 +45,7 @@ class Buffer:
         weakref.finalize(self, call, "cudaFree", self.address)
         self._pinned = int(call("cudaMallocHost", size))
         weakref.finalize(self, call, "cudaFreeHost", self._pinned)
-        self.host = np.frombuffer((ctypes.c_byte * size).from_address(self._pinned), dtype).reshape(shape)
+        self.host = np.frombuffer(memoryview((ctypes.c_byte * size).from_address(self._pinned)), dtype).reshape(shape)
         self._directions = require("cuda.bindings.runtime").cudaMemcpyKind
 
     def upload(self, rows: int) -> None:

@@ -44,12 +44,9 @@ def main() -> None:
         exported = onnxruntime.InferenceSession(folder / "model.onnx").run(
             [f"scores/{task}" for task in at_last], {"input": batch}
         )
-    print(
-        f"\nLargest change in an earlier task's score: {max(abs(at_last[task] - at_first[task]).max() for task in at_last):g}"
-    )
-    print(
-        f"Largest gap between ONNX Runtime and the learner: {abs(np.array(exported) - list(at_last.values())).max():.1e}"
-    )
+    change = max(abs(at_last[task] - at_first[task]).max() for task in at_last)
+    print(f"\nLargest change in an earlier task's score: {change:g}")
+    print(f"ONNX Runtime against the learner: {abs(np.array(exported) - list(at_last.values())).max():.1e}")
     print(f"Export of all tasks: {export.seconds:.1f} s, peak {export.peak_mib:.0f} MiB")
 
 

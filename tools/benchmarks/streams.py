@@ -34,12 +34,13 @@ def stream(data: Split, order: np.ndarray, **options: object) -> Stream:
     return Stream(data.where(~is_test), order, earliest, data.where(is_test), options)
 
 
-def writers(femnist: Split, first: int = 0) -> Stream:
-    return stream(femnist, np.arange(first, first + 32), backbone="scratch", epochs=6, disk="2MiB")
+def writers(femnist: Split) -> Stream:
+    """The digits of 40 writers, from scratch."""
+    return stream(femnist.classes(0, 10), np.arange(40), backbone="scratch", epochs=6, disk="2MiB")
 
 
-def recordings(boreal: Split, seed: int = 0) -> Stream:
-    return stream(boreal, np.random.default_rng(seed).permutation(np.unique(boreal.groups)), disk="1700KiB", epochs=10)
+def recordings(boreal: Split) -> Stream:
+    return stream(boreal, np.random.default_rng(0).permutation(np.unique(boreal.groups)), epochs=10, disk="1700KiB")
 
 
 def learn(case: Stream, seed: int, *, stability: float, at_once: bool = False) -> tuple[float, float, int]:
