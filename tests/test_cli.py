@@ -65,6 +65,7 @@ def test_predict_answers_once_for_each_input_and_task(cli, model, colours):
         ("learn robot new colours --memory lots", "not an amount of memory"),
         ("learn fresh new colours --backbone resnet50", "not 'resnet18', 'scratch' or a file"),
         ("learn fresh new colours --backbone colours/red/0.png", "not a .safetensors or .pth file"),
+        ("learn robot new colours --memory 0", "the smallest that works is"),
         ("learn fresh new colours --size 4000", "size must be"),
         ("learn fresh new colours --window 50", "for sensor recordings"),
         ("learn fresh new colours --backbone scratch --crop 0,0,50,50", "reaches outside"),

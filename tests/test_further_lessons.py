@@ -1,11 +1,12 @@
 """Adding examples and classes to a task, and streams that outgrow the spool."""
 
+import msgspec
 import numpy as np
 import pytest
 
 from edgecl import InputError, Model, RegressionError
 from edgecl.learning import penalties
-from edgecl.store.folder import Store
+from edgecl.store.folder import VERSIONS_KEPT, Store
 from tests.helpers import QUICK, contents, pictures, scores
 
 
@@ -59,6 +60,28 @@ def test_kept_samples_are_bounded_and_spread_and_checks_are_never_trained_on(mod
     assert np.bincount(kept["lessons"][trained & (kept["labels"] == 0)]).tolist() == [0, 5, 5, 5, 5]
     assert np.bincount(kept["labels"][kept["is_check"]]).tolist() == [5, 5, 5]
     assert not checks & {sample.tobytes() for sample in kept["values"][trained]}
+
+
+def test_teaching_the_same_data_again_keeps_the_checks_out_of_training(model):
+    _, before = stored(model, "colour")
+    for _ in range(2):
+        model.learn("colour", pictures("colour", 60), epochs=2, keep=100)
+    _, after = stored(model, "colour")
+    trained = [sample.tobytes() for sample in after["values"][~after["is_check"]]]
+    assert len(trained) == len(set(trained)) > 150
+    assert not {sample.tobytes() for sample in before["values"][before["is_check"]]} & set(trained)
+
+
+def test_a_task_that_reads_a_slice_keeps_it_when_its_owner_moves_on(model):
+    store, (probe, _) = Store(model.path), pictures("colour", 5, seed=1)
+    with store.writing(), store.reading() as manifest:
+        (owner,) = manifest.tasks
+        store.commit(manifest.with_tasks([owner, msgspec.structs.replace(owner, name="reader")], {}), "share")
+    before = scores(model, "reader", probe)
+    model.learn("colour", pictures(["disc"], 30), epochs=2, force=True)
+    for _ in range(VERSIONS_KEPT):
+        model.rollback(model.status().version)
+    assert np.array_equal(scores(Model(model.path), "reader", probe), before)
 
 
 def test_a_model_told_to_keep_nothing_remembers_that_and_still_adds_classes(tmp_path):

@@ -180,10 +180,21 @@ def test_no_recording_is_on_both_sides_of_the_split(seed):
     rng = np.random.default_rng(seed)
     recordings = np.repeat(np.arange(12), rng.integers(2, 60, 12))
     labels = (recordings % 3).astype(str)
-    held, unsplit = hold_out(labels.tolist(), recordings.tolist(), rng)
+    held, unsplit = hold_out(labels.tolist(), recordings.astype(str).tolist(), seed)
     assert not unsplit
     assert not set(recordings[held]) & set(recordings[~held])
     assert all(0 < held[labels == label].mean() <= 0.5 for label in "012")
+
+
+@pytest.mark.parametrize("seed", range(20))
+def test_recordings_with_several_classes_are_held_out_whole(seed):
+    rng = np.random.default_rng(seed)
+    subjects = np.repeat(np.arange(count := rng.integers(2, 9)), rng.integers(90, 130, count)).astype(str)
+    labels = rng.choice(["walk", "sit", "run"], len(subjects))
+    held, unsplit = hold_out(labels.tolist(), subjects.tolist(), seed)
+    assert not unsplit
+    assert not set(subjects[held]) & set(subjects[~held])
+    assert set(labels[held]) == set(labels[~held]) == {"walk", "sit", "run"}
 
 
 @pytest.mark.parametrize("samples", [12, 200], ids=["fewer samples than features", "more"])

@@ -1,42 +1,58 @@
-"""Choose the samples that training never sees."""
+"""Choose the samples that a lesson is measured on."""
 
-from collections import defaultdict
-from collections.abc import Hashable, Sequence
+import hashlib
+from collections import Counter, defaultdict
+from collections.abc import Sequence
 
 import numpy as np
 from numpy.typing import NDArray
 
-HELD_OUT_SHARE = 0.1
+HELD_OUT_SHARE, LARGEST_SHARE = 0.1, 2 / 3
 MOST_HELD_OUT = 200  # a class; more would sharpen no figure
 FEWEST_TO_SPLIT = 3
 
 
-def hold_out(
-    labels: Sequence[str], recordings: Sequence[Hashable], rng: np.random.Generator
-) -> tuple[NDArray[np.bool_], list[str]]:
-    """Mark about a tenth of each class, in whole recordings and never more than half of it.
+def hold_out(labels: Sequence[str], recordings: Sequence[str], seed: int) -> tuple[NDArray[np.bool_], list[str]]:
+    """Mark about a tenth of each class, in whole recordings. One recording may hold several classes.
 
-    Also returns the classes that came in one recording. Their last samples are held out,
-    which flatters the result.
+    Also returns the classes for which no recording could be spared. Their last samples are
+    held out instead, which flatters the result.
     """
-    classes: dict[str, dict[Hashable, list[int]]] = defaultdict(lambda: defaultdict(list))
-    for row, (label, recording) in enumerate(zip(labels, recordings, strict=True)):
-        classes[label][recording].append(row)
+    contents: dict[str, Counter[str]] = defaultdict(Counter)
+    for label, recording in zip(labels, recordings, strict=True):
+        contents[recording][label] += 1
+    totals = Counter(labels)
+    wanted = {label: _wanted(total) for label, total in totals.items()}
+    spare = {label: LARGEST_SHARE * total if wanted[label] else 0 for label, total in totals.items()}
+    # By hash, so that teaching a folder again after it has grown holds out much the same samples.
+    order = sorted(
+        contents, key=lambda recording: hashlib.sha256(f"{seed}{recording}".encode(errors="replace")).digest()
+    )
 
-    held, unsplit = np.zeros(len(labels), bool), []
-    for label, by_recording in classes.items():
-        groups = list(by_recording.values())
-        total = sum(map(len, groups))
-        if total < FEWEST_TO_SPLIT:
-            continue
-        wanted = min(MOST_HELD_OUT, max(1, int(HELD_OUT_SHARE * total)))
-        if len(groups) == 1:
-            held[groups[0][-wanted:]] = True
-            unsplit.append(label)
-            continue
-        taken = 0
-        for index in rng.permutation(len(groups)):
-            if taken < wanted and taken + len(groups[index]) <= max(2 * wanted, min(map(len, groups))):
-                held[groups[index]] = True
-                taken += len(groups[index])
+    chosen, taken = set[str](), Counter[str]()
+
+    def take(candidates: Sequence[str], enough: dict[str, int], most: dict[str, float]) -> None:
+        for recording in candidates:
+            counts = contents[recording].items()
+            is_needed = recording not in chosen and any(taken[label] < enough[label] for label, _ in counts)
+            if is_needed and all(taken[label] + count <= most[label] for label, count in counts):
+                chosen.add(recording)
+                taken.update(contents[recording])
+
+    take(order, wanted, {label: min(2 * wanted[label], spare[label]) for label in totals})
+    # A class that has only long recordings gives up its shortest.
+    take(
+        sorted(order, key=lambda recording: contents[recording].total()),
+        {label: min(1, wanted[label]) for label in totals},
+        spare,
+    )
+
+    held, names = np.array([recording in chosen for recording in recordings]), np.array(labels)
+    unsplit = [label for label in totals if wanted[label] and not taken[label]]
+    for label in unsplit:
+        held[np.flatnonzero(names == label)[-wanted[label] :]] = True
     return held, unsplit
+
+
+def _wanted(total: int) -> int:
+    return min(MOST_HELD_OUT, max(1, int(HELD_OUT_SHARE * total))) if total >= FEWEST_TO_SPLIT else 0

@@ -1,7 +1,9 @@
 """The samples of a lesson, decoded once."""
 
 import hashlib
-from collections.abc import Hashable
+from typing import Any
+
+from numpy.typing import NDArray
 
 from edgecl.data.rows import Rows
 from edgecl.data.source import Sample
@@ -13,7 +15,8 @@ class Spool:
     def __init__(self, values: Rows) -> None:
         self.values = values
         self.labels: list[str] = []
-        self.recordings: list[Hashable] = []
+        self.fingerprints: list[str] = []
+        self.recordings: list[str] = []
 
     def __len__(self) -> int:
         return len(self.labels)
@@ -21,5 +24,10 @@ class Spool:
     def append(self, sample: Sample) -> None:
         self.values.extend(sample.values[None])
         self.labels.append(sample.label)
+        self.fingerprints.append(fingerprint(sample.values))
         # A still is a recording of its own, which it shares with exact copies.
-        self.recordings.append(sample.recording or hashlib.sha256(sample.values.tobytes()).digest())
+        self.recordings.append(sample.recording or self.fingerprints[-1])
+
+
+def fingerprint(values: NDArray[Any]) -> str:
+    return hashlib.sha256(values.tobytes()).hexdigest()[:16]

@@ -30,6 +30,7 @@ GPU_BATCH_FACTOR = 8
 
 def learn(store: Store, name: str, data: Data, options: Options, report: Report) -> Lesson:
     started, device = time.perf_counter(), choose_device(options.device)
+    machine.start_gpu(device)  # before anything else does, so that its cost is seen
     with store.writing():
         before, source = _open(store, name, data, options, report)
         past, backbone = before.find(name), _backbone(store, before, device)

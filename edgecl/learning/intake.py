@@ -1,6 +1,7 @@
 """Take a lesson's data in, one spool-full at a time, and work out its classes."""
 
 from collections import Counter
+from itertools import chain
 
 from edgecl.data import reader
 from edgecl.data.names import natural_order
@@ -25,11 +26,13 @@ class Intake:
         self.classes = list(past.classes if past else ())
         self.counts: Counter[str] = Counter()
 
-    def next_spool(self, task: Task | None) -> Spool:
-        """Empty once the data has ended. Any new classes are appended to `classes`."""
+    def next_spool(self, task: Task | None) -> Spool | None:
+        """None once the data has ended. Any new classes are appended to `classes`."""
+        if (first := next(self._samples, None)) is None:
+            return None
         capacity = self._plan.room_for_samples(task.kept_samples if task else 0)
         spool, passed_over = Spool(self._plan.new_rows()), 0
-        for sample in self._samples:
+        for sample in chain([first], self._samples):
             if sample.label not in self.counts:
                 self._require_few_classes(len({*self.classes, *self.counts, sample.label}))
             elif not self.classes and len(self.counts) == 1 and len(spool) >= capacity // 2:

@@ -56,9 +56,8 @@ class Teacher:
     def teach(self, manifest: Manifest, spool: Spool, classes: Sequence[str]) -> Taught:
         past = manifest.find(self.task)
         lesson = past.lessons + 1 if past else 1
-        seed = [self.options.seed, lesson]
         kept = map(self.files.kept, past.kept if past else ())
-        material = Material(spool, classes, kept, lesson, manifest.keep, np.random.default_rng([*seed, 0]))
+        material = Material(spool, classes, kept, lesson=lesson, keep=manifest.keep, seed=self.options.seed)
         if material.unsplit:
             self.report.warn(
                 f"one recording gave both the training and the held-out samples of {listing(material.unsplit)}, "
@@ -68,7 +67,7 @@ class Teacher:
             try:
                 with ExitStack() as cleanup:
                     bench = Workbench(manifest, self.backbone, material.values, self.plan, self.report, cleanup)
-                    return _Attempt(self, manifest, material, bench, np.random.default_rng([*seed, 1])).run()
+                    return _Attempt(self, manifest, material, bench).run()
             except (MemoryError, torch.cuda.OutOfMemoryError):
                 pass  # backing off here would keep the failed attempt's tensors alive in its traceback
             self.plan.back_off()
@@ -78,10 +77,9 @@ class Teacher:
 class _Attempt:
     """One try at a spool-full, with the batch sizes that the plan has now."""
 
-    def __init__(
-        self, teacher: Teacher, manifest: Manifest, material: Material, bench: Workbench, rng: np.random.Generator
-    ) -> None:
-        self.teacher, self.manifest, self.material, self.bench, self.rng = teacher, manifest, material, bench, rng
+    def __init__(self, teacher: Teacher, manifest: Manifest, material: Material, bench: Workbench) -> None:
+        self.teacher, self.manifest, self.material, self.bench = teacher, manifest, material, bench
+        self.rng = np.random.default_rng([teacher.options.seed, material.lesson, 1])
         self.past = manifest.find(teacher.task)
         own = [slice_id for slice_id in self.past.slices if slice_id != manifest.backbone] if self.past else []
         self.earlier = teacher.files.slice(own[-1]) if own else None

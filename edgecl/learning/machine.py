@@ -1,6 +1,7 @@
 """What this machine has: memory, under any cgroup limit, and a fast number format."""
 
 import ctypes
+import functools
 import resource
 import sys
 from contextlib import suppress
@@ -33,6 +34,17 @@ def most_resident_bytes() -> int:
 def available_bytes() -> int:
     """What this process could still take before the machine, or a cgroup above it, runs out."""
     return min([psutil.virtual_memory().available, *_cgroup_headroom()])
+
+
+@functools.cache
+def start_gpu(device: torch.device) -> int:
+    """Start CUDA, and return the memory which that took outside this process's resident set, as it does on a Jetson."""
+    if device.type != "cuda":
+        return 0
+    available, resident = available_bytes(), resident_bytes()
+    probe = torch.ones(1, 8, 8, 8, device=device, dtype=training_dtype(device))
+    torch.nn.functional.conv2d(probe, probe @ probe).item()  # loads cuDNN and cuBLAS
+    return max(0, available - available_bytes() - (resident_bytes() - resident))
 
 
 def release_freed_memory() -> None:

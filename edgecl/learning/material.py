@@ -7,7 +7,7 @@ from numpy.typing import NDArray
 
 from edgecl.data.rows import Indices, batched
 from edgecl.data.split import hold_out
-from edgecl.data.spool import Spool
+from edgecl.data.spool import Spool, fingerprint
 from edgecl.store.files import Kept
 
 CHECKS_PER_CLASS = 5
@@ -26,28 +26,26 @@ class Material:
     """
 
     def __init__(
-        self,
-        spool: Spool,
-        classes: Sequence[str],
-        kept: Iterable[Kept],
-        lesson: int,
-        keep: int,
-        rng: np.random.Generator,
+        self, spool: Spool, classes: Sequence[str], kept: Iterable[Kept], *, lesson: int, keep: int, seed: int
     ) -> None:
-        self.values, self.classes, self.lesson, self._rng = spool.values, tuple(classes), lesson, rng
+        self.values, self.classes, self.lesson = spool.values, tuple(classes), lesson
+        self._rng = np.random.default_rng([seed, lesson])
         index = {name: number for number, name in enumerate(classes)}
-        held, self.unsplit = hold_out(spool.labels, spool.recordings, rng)
+        held, self.unsplit = hold_out(spool.labels, spool.recordings, seed)
         columns = [(np.array([index[name] for name in spool.labels]), np.full(len(spool), lesson), held)]
+        prints = list(spool.fingerprints)
         for part in kept:
             self.values.extend(part.values)
             columns.append((part.labels, part.lessons, part.is_check))
+            prints += map(fingerprint, part.values)
         self.labels, self._lessons, held = map(np.concatenate, zip(*columns, strict=True))
-
         self.is_new = self._lessons == lesson
-        self.train, self.held = np.flatnonzero(~held), np.flatnonzero(held)
+
+        in_use = self._without_repeats(np.array(prints), held)
+        self.train, self.held = np.flatnonzero(in_use & ~held), np.flatnonzero(in_use & held)
         spare = self.count(self.is_new) // SAMPLES_PER_CHECK + self.count(held & ~self.is_new)
         self.checks = self._spread(self.held, np.minimum(spare, min(keep, CHECKS_PER_CLASS)))
-        self.learnable = np.setdiff1d(np.flatnonzero(self.is_new | ~held), self.checks)
+        self.learnable = np.setdiff1d(np.flatnonzero(in_use & (self.is_new | ~held)), self.checks)
         self.to_keep = np.concatenate([self._spread(self.learnable, np.full(len(classes), keep)), self.checks])
 
     def count(self, rows: Indices | NDArray[np.bool_]) -> Indices:
@@ -58,6 +56,15 @@ class Material:
         """In parts that are small enough to load under any budget."""
         for part in batched(self.to_keep, max(1, KEPT_FILE_BYTES // self.values.row_bytes)):
             yield Kept(self.values[part], self.labels[part], self._lessons[part], np.isin(part, self.checks))
+
+    def _without_repeats(self, prints: NDArray[np.str_], held: NDArray[np.bool_]) -> NDArray[np.bool_]:
+        """Which rows count when data is taught again: the old copy of a check, and the new copy of the rest."""
+        _, samples = np.unique(prints, return_inverse=True)
+        pairs, is_check = samples * len(self.classes) + self.labels, held & ~self.is_new
+        repeats_a_check = self.is_new & np.isin(pairs, pairs[is_check])
+        is_repeated = ~self.is_new & ~is_check & np.isin(pairs, pairs[self.is_new & ~repeats_a_check])
+        in_use = ~(repeats_a_check | is_repeated)
+        return np.asarray(in_use | (self.count(in_use & ~held) == 0)[self.labels])  # no class is left with nothing
 
     def _spread(self, rows: Indices, most: Indices) -> Indices:
         """Up to `most[label]` of each class's rows, shared as evenly among its lessons as they allow."""

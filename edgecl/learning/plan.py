@@ -40,23 +40,19 @@ class Plan:
     ) -> None:
         self._device, self._folder = device, folder
         self._rows: weakref.WeakSet[Rows] = weakref.WeakSet()
-        self._gpu_context = _start_gpu(device)
+        self._gpu_context = machine.start_gpu(device)
         machine.release_freed_memory()
         self._high_water, self._peak = machine.most_resident_bytes(), 0
         start = self._used()
-        self.budget = memory or start + int(SHARE_OF_AVAILABLE * machine.available_bytes())
+        self.budget = start + int(SHARE_OF_AVAILABLE * machine.available_bytes()) if memory is None else memory
 
-        self._disk = min(disk or MOST_DISK, shutil.disk_usage(folder).free // 2)
+        self._disk = min(MOST_DISK if disk is None else disk, shutil.disk_usage(folder).free // 2)
         self._row_bytes, self._capacity = footprint.spooled, min(MOST_SPOOLED, self._disk // footprint.spooled)
         start += MARGIN
 
         self.forward_batch, self.train_batch = forward_batch, TRAIN_BATCH
         if (least := start + footprint.working(1, SMALLEST_TRAIN_BATCH)) > self.budget:
-            given = (
-                f"a memory budget of {show_bytes(memory)}"
-                if memory
-                else f"the {show_bytes(self.budget)} of memory available"
-            )
+            given = f"{'the available memory' if memory is None else 'a memory budget'} of {show_bytes(self.budget)}"
             smallest = show_bytes(math.ceil(least / (16 * MIB) + 0.5) * 16 * MIB)  # start-up varies from run to run
             raise InputError(f"{given} is too small for this lesson; the smallest that works is {smallest}.")
         while start + footprint.working(self.forward_batch, SMALLEST_TRAIN_BATCH) > self.budget:
@@ -143,12 +139,3 @@ class Plan:
         used = machine.resident_bytes() + self._gpu_context + gpu
         self._peak = max(self._peak, used)
         return used
-
-
-def _start_gpu(device: torch.device) -> int:
-    """Start CUDA, and return the memory that took outside this process's resident set, as on a Jetson."""
-    if device.type != "cuda":
-        return 0
-    available, resident = machine.available_bytes(), machine.resident_bytes()
-    torch.nn.functional.conv2d(probe := torch.ones(1, 1, 3, 3, device=device), probe @ probe).item()
-    return max(0, available - machine.available_bytes() - (machine.resident_bytes() - resident))
