@@ -11,10 +11,11 @@ from edgecl.data.rows import Rows
 from edgecl.errors import EdgeclError, InputError
 from edgecl.learning import machine
 from edgecl.learning.footprint import Footprint
+from edgecl.learning.trainer import TRAIN_BATCH
 from edgecl.results import Memory
 from edgecl.units import MIB, show_bytes
 
-TRAIN_BATCH, SMALLEST_TRAIN_BATCH = 64, 8
+SMALLEST_TRAIN_BATCH = 8
 MARGIN = 32 * MIB  # back off this far below the budget
 SHARE_OF_AVAILABLE = 0.8
 MOST_CACHE = 1024 * MIB  # beyond this the kernel's page cache serves as well

@@ -13,6 +13,7 @@ from edgecl.learning.draft import Draft
 from edgecl.learning.optimiser import Adam, Muon
 from edgecl.learning.penalties import Sparsity, Stability
 
+TRAIN_BATCH = 64  # the rates suit it; a smaller batch takes shorter steps
 WARM_UP = 0.05
 COSINE_SCALE = 4.0
 LABEL_SMOOTHING = 0.1
@@ -32,7 +33,7 @@ def train(
         gradients = torch.autograd.grad(loss, filters + vectors)
 
         progress = step / steps
-        pace = min((step + 1) / (WARM_UP * steps), 1 - progress)
+        pace = min((step + 1) / (WARM_UP * steps), 1 - progress) * (len(x) / TRAIN_BATCH) ** 0.5
         muon.step(gradients[: len(filters)], pace)
         adam.step(gradients[len(filters) :], pace)
         sparsity.step(progress, (logits.argmax(1) == labels).float().mean())
