@@ -1,5 +1,7 @@
 """Teach a robot something new, on the robot, in seconds. Start with `Model`."""
 
+from typing import TYPE_CHECKING
+
 from edgecl.errors import (
     BusyError,
     DamagedModelError,
@@ -9,9 +11,11 @@ from edgecl.errors import (
     RegressionError,
     StaleEngineError,
 )
-from edgecl.loading import load
-from edgecl.model import Model
 from edgecl.results import Evaluation, Export, Lesson, Prediction, Status, Version
+
+if TYPE_CHECKING:
+    from edgecl.loading import load
+    from edgecl.model import Model
 
 __all__ = [
     "BusyError",
@@ -30,3 +34,12 @@ __all__ = [
     "Version",
     "load",
 ]
+
+
+def __getattr__(name: str) -> object:
+    """These two bring in NumPy and Pillow, which `edgecl --help` should not wait for."""
+    if name not in ("Model", "load"):
+        raise AttributeError(f"module 'edgecl' has no attribute {name!r}")
+    from edgecl import loading
+
+    return getattr(loading, name)

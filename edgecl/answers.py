@@ -31,7 +31,10 @@ class Answerer:
         while batch := list(islice(samples, batch_size(self.spec))):
             scores = self.score(np.stack([sample.values for sample in batch]))
             for row, sample in enumerate(batch):
-                yield sample, {task: scores[task][row] for task in self.classes}
+                answers = {task: scores[task][row] for task in self.classes}
+                if not all(np.isfinite(probabilities).all() for probabilities in answers.values()):
+                    raise InputError(f"{sample.name} holds values too large to compute with; check its units.")
+                yield sample, answers
 
 
 class Answering(ABC):

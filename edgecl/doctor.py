@@ -13,7 +13,7 @@ from pathlib import Path
 
 import psutil
 
-from edgecl.packages import REMEDIES
+from edgecl.packages import REMEDIES, opt_out_of_telemetry
 from edgecl.results import Checkup, Finding
 from edgecl.units import show_bytes
 
@@ -36,6 +36,7 @@ JETSON_TORCH = "install NVIDIA's torch for this JetPack, and make the venv with 
 
 
 def examine() -> Checkup:
+    opt_out_of_telemetry()
     is_jetson = (ROOT / "etc/nv_tegra_release").exists()
     has_gpu = is_jetson or bool(_device_files("GPU devices"))
     packages = (_package(module, is_jetson=is_jetson, has_gpu=has_gpu) for module in PROBES)

@@ -16,6 +16,7 @@ from edgecl.results import Export, Lesson, Status, Version
 from edgecl.runtime.metadata import Precision
 from edgecl.store import overview
 from edgecl.store.folder import Store
+from edgecl.store.preview import preview
 
 PathLike = str | os.PathLike[str]
 
@@ -98,12 +99,12 @@ class Model(Answering):
         return learn(self._store, clean_name(task, "task"), data, options, Report(self.progress))
 
     def status(self) -> Status:
-        """Tasks, layers and versions. Raises DamagedModelError if a slice or head fails its checksum."""
+        """Tasks, layers, versions, and any damaged files."""
         return overview.status(self._store)
 
     def preview(self, path: PathLike, *inputs: Any) -> None:
         """Save a picture of `inputs`, or of some kept samples, as the network sees them."""
-        overview.preview(self._store, Path(path), inputs, Report(self.progress))
+        preview(self._store, Path(path), inputs, Report(self.progress))
 
     def export(
         self,

@@ -1,6 +1,7 @@
 """Packages that only some commands need, imported when they do."""
 
 import importlib
+import os
 from typing import Any
 
 from edgecl.errors import EdgeclError
@@ -16,7 +17,13 @@ REMEDIES = {
 
 
 def require(module: str) -> Any:
+    opt_out_of_telemetry()
     try:
         return importlib.import_module(module)
     except ImportError as error:
         raise EdgeclError(f"this needs {module}, which cannot be imported ({error}): {REMEDIES[module]}.") from error
+
+
+def opt_out_of_telemetry() -> None:
+    """Recent ONNX Runtimes report to their makers unless this is set before they load."""
+    os.environ.setdefault("ORT_DISABLE_TELEMETRY", "1")

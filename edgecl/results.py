@@ -66,6 +66,8 @@ class Comparison:
     """Accuracy on the same samples before and after a lesson."""
 
     samples: int
+    rehearsed: int
+    """Of those, how many were trained on, which flatters both figures."""
     before: float
     after: float
     collapsed: tuple[str, ...]
@@ -148,6 +150,8 @@ class Status(Result):
     tasks: tuple[TaskStatus, ...]
     layers: tuple[LayerStatus, ...]
     versions: tuple[Version, ...]
+    damaged: tuple[str, ...]
+    """A message for each file of the newest version that fails its checksum."""
 
 
 @dataclass(frozen=True, kw_only=True)

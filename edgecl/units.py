@@ -18,4 +18,6 @@ def parse_bytes(amount: int | str) -> int:
 
 
 def show_bytes(count: int) -> str:
+    if count < 1024:
+        return f"{count} bytes"
     return f"{count / MIB:.0f}MiB" if count >= 10 * MIB else f"{count / 1024:.0f}KiB"

@@ -7,7 +7,10 @@ import pytest
 
 from edgecl import EdgeclError, Model
 from edgecl.cli import main
+from edgecl.packages import opt_out_of_telemetry
 from tests.helpers import PRECISIONS, QUICK, pictures, tones, unavailable, write_folders
+
+opt_out_of_telemetry()  # tests import onnxruntime themselves
 
 SHARED = Path(__file__).resolve().parents[2] / "shared"
 

@@ -121,9 +121,12 @@ def test_spooled_rows_read_back_and_leave_no_name_to_clean_up(tmp_path):
     rows.close()
 
 
-def test_too_little_disk_is_refused(model):
-    with pytest.raises(InputError, match=r"needs \d+KiB for temporary files and may use 1KiB"):
-        model.learn("shape", pictures("shape", 5), disk="1KiB")
+def test_too_little_disk_is_refused_with_an_amount_that_works(tmp_path):
+    model, folder = Model(tmp_path / "robot"), write_folders(tmp_path / "data", *pictures("shape", 40))
+    with pytest.raises(InputError, match="for temporary files and may use 1KiB") as refusal:
+        model.learn("shape", folder, disk="1KiB", size=64, **QUICK)
+    needed = re.search(r"needs (\w+)", str(refusal.value))[1]
+    assert sum(model.learn("shape", folder, disk=needed, size=64, backbone="scratch", epochs=1).learned.values()) == 160
 
 
 def test_at_the_size_limit_a_lesson_learns_with_what_fits_and_says_so(model, cli, tmp_path):
@@ -134,7 +137,7 @@ def test_at_the_size_limit_a_lesson_learns_with_what_fits_and_says_so(model, cli
     assert json.loads(out)["accuracy"] > 0.9
     assert "at its limit" in err
     assert model.status().weights <= model.status().max_weights == limit
-    with pytest.raises(InputError, match="raise --max-weights"):
+    with pytest.raises(InputError, match=r"--max-weights \d+ would hold it"):
         model.learn("one too many", folder, max_weights=model.status().weights + 100)
 
 

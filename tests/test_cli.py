@@ -123,7 +123,7 @@ def test_the_preview_shows_the_pixels_that_the_network_gets(cli, model, colours,
     photo = colours / "red" / "0.png"
     assert cli("status", model.path, "--preview", tmp_path / "seen.png", "--of", photo)[0] == 0
     with Image.open(tmp_path / "seen.png") as seen, Image.open(photo) as original:
-        assert np.array_equal(seen.resize((12, 12), Image.NEAREST), original)
+        assert np.array_equal(np.asarray(seen)[:192:16, :192:16], original)
     model.preview(tmp_path / "kept.png")
     with Image.open(tmp_path / "kept.png") as sheet:
         assert sheet.width > 5 * seen.width

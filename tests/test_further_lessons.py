@@ -42,6 +42,14 @@ def test_swapped_labels_are_refused_unless_forced(model):
     assert model.learn("colour", swapped, force=True, **QUICK).earlier.clearly_worse
 
 
+def test_samples_filed_under_another_known_class_are_questioned(model):
+    x, _ = pictures(["red"], 10, seed=4)
+    lesson = model.learn("colour", (x, ["blue"] * 10), epochs=1, force=True)
+    assert any("new samples of 'blue' would have been taken for 'red'" in warning for warning in lesson.warnings)
+    model.rollback()
+    assert not model.learn("colour", (x, ["red"] * 10), epochs=1).warnings
+
+
 def test_a_class_that_differs_only_by_case_is_questioned(model):
     x, _ = pictures(["red"], 10)
     with pytest.raises(InputError, match="did you mean 'red'"):

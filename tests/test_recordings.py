@@ -422,3 +422,11 @@ def test_an_npz_is_matched_by_its_channel_names_when_predicting_too(tmp_path):
     np.savez(tmp_path / "swapped.npz", x=x[..., ::-1], channel_names=["az", "ax"])
     (sample,) = reader.read(reader.open_unlabelled([tmp_path / "swapped.npz"], spec), spec, Report())
     assert np.array_equal(sample.values, x[0])
+
+
+@pytest.mark.parametrize("heading", ["target", "y"])
+def test_a_steady_column_that_may_be_the_class_is_not_taken_for_a_channel(tmp_path, heading):
+    rows = [f"{row / 100},{np.sin(row):.3f},{row // 200}" for row in range(400)]
+    (path := tmp_path / "alice.csv").write_text("\n".join([f"time,ax,{heading}", *rows]))
+    with pytest.raises(InputError, match=f"{heading}' hardly changes, and may be the class"):
+        signals.describe(reader.open_labelled(path.parent, None, Report()), None, None, None)

@@ -1,6 +1,7 @@
 """Predicting from an ONNX file."""
 
 import json
+import os
 import subprocess
 import sys
 from concurrent.futures import ThreadPoolExecutor
@@ -40,6 +41,17 @@ def test_reused_buffers_never_leak_into_another_answer(exports):
         results = list(pool.map(predictor.scores, np.tile(made.x, (10, 1, 1, 1))[:, None]))
     expected = np.tile(scores(made.model, "first", made.x), (10, 1))
     np.testing.assert_allclose([result["first"][0] for result in results], expected, atol=1e-4)
+
+
+def test_readings_that_overflow_get_no_answer(exports):
+    with pytest.raises(InputError, match="too large to compute with"):
+        Predictor(exports("signals").paths["fp32"]).predict(np.full((64, 3), 1e30))
+
+
+def test_onnx_runtime_is_told_not_to_report_home(exports, monkeypatch):
+    monkeypatch.delenv("ORT_DISABLE_TELEMETRY")
+    Predictor(exports("scratch").paths["fp32"])
+    assert os.environ["ORT_DISABLE_TELEMETRY"] == "1"
 
 
 def test_scores_refuses_a_batch_that_is_not_prepared(exports):

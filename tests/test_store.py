@@ -133,7 +133,7 @@ def test_a_second_writer_is_told_who_holds_the_lock_and_readers_go_on(model):
 
 @pytest.mark.parametrize("kind", ["slice", "head", "manifest"])
 @pytest.mark.parametrize("harm", ["flip", "cut"])
-def test_damage_is_named_and_rollback_gets_past_it(model, kind, harm):
+def test_damage_is_named_and_rollback_gets_past_it(model, cli, kind, harm):
     learn_shape(model)
     store = Store(model.path)
     with store.reading() as manifest:
@@ -144,9 +144,12 @@ def test_damage_is_named_and_rollback_gets_past_it(model, kind, harm):
     flipped = content.replace(b"disc", b"disk") if kind == "manifest" else content[:-1] + bytes([content[-1] ^ 1])
     path.write_bytes(flipped if harm == "flip" else content[:100])
 
-    for use in (model.status, lambda: model.predict(pictures("shape", 1)[0])):
-        with pytest.raises(DamagedModelError, match=path.name):
-            use()
+    with pytest.raises(DamagedModelError, match=path.name):
+        model.predict(pictures("shape", 1)[0])
+    code, _, err = cli("status", model.path)
+    assert code == 1
+    assert path.name in err
+    assert kind == "manifest" or "belongs to 'shape'" in err
     model.rollback()
     assert tasks(model) == ["colour"]
     path.write_bytes(content)  # restored from a copy

@@ -5,7 +5,7 @@ import os
 import sys
 from collections.abc import Sequence
 
-from edgecl.cli import commands, console
+from edgecl.cli import console
 from edgecl.cli.arguments import parser
 from edgecl.errors import EdgeclError, InputError
 
@@ -14,8 +14,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit code: 0, 2 for bad usage or input, and 1 for any other failure."""
     arguments = parser().parse_args(argv)
     try:
+        from edgecl.cli.commands import COMMANDS  # here, so that --help is instant and Ctrl-C is caught
+
         with console.reporting() as progress:
-            commands.COMMANDS[arguments.command](arguments, progress)
+            COMMANDS[arguments.command](arguments, progress)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `edgecl predict ... | head`
         return 1

@@ -7,7 +7,7 @@ from typing import TypeVar
 
 from edgecl.cli import demo, text
 from edgecl.doctor import examine
-from edgecl.errors import EdgeclError, InputError
+from edgecl.errors import DamagedModelError, EdgeclError, InputError
 from edgecl.loading import load
 from edgecl.model import Model
 from edgecl.report import Progress
@@ -44,7 +44,9 @@ def _status(arguments: Namespace, progress: Progress | None) -> None:
         model.preview(arguments.preview, *arguments.of)
     elif arguments.of:
         raise InputError("--of needs --preview OUT.png.")
-    _show(arguments, model.status(), text.status)
+    _show(arguments, status := model.status(), text.status)
+    if status.damaged:
+        raise DamagedModelError(" ".join(status.damaged))
 
 
 def _export(arguments: Namespace, progress: Progress | None) -> None:

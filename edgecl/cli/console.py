@@ -14,6 +14,8 @@ def printable(text: object) -> str:
 
 
 def error(message: object) -> None:
+    if isinstance(message, OSError) and message.strerror:
+        message = ": ".join(map(str, filter(None, (message.filename, message.strerror))))
     print(f"edgecl: {printable(message)}", file=sys.stderr)
 
 

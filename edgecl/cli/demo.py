@@ -20,6 +20,8 @@ def run(folder: str | None, device: str, progress: Progress | None) -> None:
         raise InputError(f"{folder} exists already; name a new folder for the demo.")
     with nullcontext(folder) if folder else tempfile.TemporaryDirectory(prefix="edgecl-demo-") as root:
         _demonstrate(Path(root), Model(Path(root) / "robot", device=device, progress=progress))
+    if not folder:
+        print("These files were temporary; `edgecl demo FOLDER` keeps them.")
     print("\nNext, try your own pictures, in a folder with a subfolder for each class:\n")
     print("    edgecl learn robot parts ./my-pictures")
 

@@ -23,6 +23,8 @@ def lesson(result: Lesson) -> Iterator[str]:
         yield "Layers that grew: " + ", ".join(f"{layer} +{added}" for layer, added in result.grown.items())
     if earlier := result.earlier:
         yield f"On {earlier.samples} earlier samples: {earlier.before:.1%} before, {earlier.after:.1%} after."
+        if earlier.rehearsed:
+            yield f"{earlier.rehearsed} of those were trained on, which flatters both. Evaluate on other data."
     yield "Memory: " + ", ".join(f"{name} {show_bytes(count)}" for name, count in vars(result.memory).items())
     yield ""
     yield from evaluation(result, "held-out samples")

@@ -91,7 +91,10 @@ def as_content(sample: Any) -> NDArray[Any] | Image.Image:
     """A copy, since a camera or a stream may fill the same buffer again."""
     if isinstance(sample, Image.Image):
         return ImageOps.exif_transpose(sample)
-    return np.array(sample.numpy(force=True) if hasattr(sample, "detach") else sample)
+    array = np.array(sample.numpy(force=True) if hasattr(sample, "requires_grad") else sample)
+    if array.dtype.kind not in "biuf":
+        raise InputError(f"a sample must be an array of numbers or a Pillow image, not {type(sample).__name__}.")
+    return array
 
 
 def _rows(x: Any, y: Any, prefix: str, recording: str | None = None) -> Iterator[Item]:
@@ -106,7 +109,7 @@ def _rows(x: Any, y: Any, prefix: str, recording: str | None = None) -> Iterator
 
 def _pair(value: Any, name: str) -> tuple[Any, Any]:
     if not (isinstance(value, tuple | list) and len(value) == 2):
-        raise InputError(f"{name} is not a pair (x, y).")
+        raise InputError(f"{name} is not a pair (x, y). Arrays x and y themselves go in a tuple, not a list.")
     return value[0], value[1]
 
 

@@ -75,8 +75,11 @@ def _usable(root: Path, files: Sequence[Path], spec: InputSpec | None) -> list[P
 
 
 def _named_after_class(paths: Sequence[Path]) -> dict[Path, str]:
-    """ "ice_01" and "ice (2)" are ice. So is "ice1", where every name is numbered so and several classes remain."""
-    labels = {path: re.sub(r"(?<=.)([ ._-]+\(?\d+\)?)+$", "", path.stem) for path in paths}
+    """ "ice_01", "ice_run1" and "ice (2)" are ice.
+
+    So is "ice1", if every name is numbered like that and several classes remain.
+    """
+    labels = {path: re.sub(r"(?<=.)([ ._-]+(run|take|trial|rec)?\(?\d+\)?)+$", "", path.stem) for path in paths}
     stems = {path: label.rstrip("0123456789") for path, label in labels.items()}
     return (
         stems if len(set(stems.values())) > 1 and all("" != stems[path] != labels[path] for path in paths) else labels

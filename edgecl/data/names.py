@@ -12,7 +12,7 @@ LONGEST_NAME = 255
 
 def clean_name(name: object, kind: str) -> str:
     """The name in one Unicode spelling, since macOS decomposes accents in folder names."""
-    text = unicodedata.normalize("NFC", str(name))
+    text = unicodedata.normalize("NFC", str(name)).strip(" ")
     if not text.strip():
         raise InputError(f"a {kind} name is empty.")
     if len(text) > LONGEST_NAME:
@@ -26,7 +26,11 @@ def clean_name(name: object, kind: str) -> str:
 
 def choose_tasks(names: str | Iterable[str] | None, known: Collection[str]) -> list[str]:
     """The names asked for, once each, or else all that are known."""
-    chosen = [clean_name(name, "task") for name in ([names] if isinstance(names, str) else names or known)]
+    chosen = [
+        clean_name(name, "task") for name in ([names] if isinstance(names, str) else known if names is None else names)
+    ]
+    if not chosen:
+        raise InputError("the list of tasks is empty; leave it out to mean all of them.")
     for name in chosen:
         if name not in known:
             raise InputError(f"the model has no task {name!r}; it has {listing(known, 20)}.")

@@ -54,13 +54,15 @@ def open_unlabelled(inputs: Iterable[Any], spec: InputSpec) -> Source:
     return Source("the input", chain.from_iterable(opened), labelled=False)
 
 
-def holds_signals(source: Source) -> bool:
-    """Of a flat array, only bytes are taken for a grey picture."""
+def holds_signals(source: Source, *, flat_arrays_too: bool) -> bool:
+    """An array with two axes may be a window or a grey picture. One of bytes is always a picture."""
     if not (first := source.peek(1)):
         raise InputError(f"{source.name} is empty.")
     if isinstance(content := first[0].content, Path):
         return content.suffix.lower() in tables.SUFFIXES
-    return not isinstance(content, Image.Image) and content.ndim <= 2 and content.dtype.name not in ("uint8", "bool")
+    if isinstance(content, Image.Image) or content.dtype.name in ("uint8", "bool"):
+        return False
+    return flat_arrays_too and content.ndim <= 2
 
 
 def read(source: Source, spec: InputSpec, report: Report, room: decoding.Room | None = None) -> Iterator[Sample]:

@@ -42,6 +42,10 @@ def export(
     with store.reading() as manifest:
         tasks = manifest.select(names)
         chosen = _choose_samples(store, tasks, manifest.input, precision, calibrate, report)
+        if precision == "int8" and chosen.distinct < samples.FEWEST_SAMPLES:
+            report.warn(
+                f"INT8 is calibrated and checked on only {chosen.distinct} sample(s); --calibrate DATA gives it more"
+            )
         metadata = Metadata(
             model_version=manifest.version,
             precision=precision,
@@ -72,7 +76,7 @@ def export(
         tasks=tuple(metadata.classes),
         precision=precision,
         bytes=len(content),
-        samples=len(chosen.values),
+        samples=chosen.distinct,
         difference=match.difference,
         agreement=match.agreement,
         latency_ms=check.latency_ms(backend, chosen),

@@ -23,6 +23,8 @@ class Samples:
     values: NDArray[Any]
     tasks: NDArray[np.str_]
     """The task that each sample belongs to, or "" where that is not known."""
+    distinct: int
+    """Too few are repeated, to fill the batches of the check."""
 
     def of(self, task: str) -> NDArray[np.bool_]:
         """A task's answers about another task's samples are guesses, and not worth comparing."""
@@ -69,4 +71,4 @@ def _draw(values: Iterable[NDArray[Any]], count: int) -> list[NDArray[Any]]:
 
 def _stacked(samples: list[tuple[NDArray[Any], str]]) -> Samples:
     values, tasks = zip(*samples * -(-FEWEST_SAMPLES // len(samples)), strict=True)
-    return Samples(np.stack(values), np.array(tasks))
+    return Samples(np.stack(values), np.array(tasks), len(samples))

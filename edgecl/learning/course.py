@@ -12,14 +12,15 @@ from edgecl.data.rows import batched
 from edgecl.data.sensor import ranges
 from edgecl.data.source import Data, Source
 from edgecl.data.spec import Signals, batch_size
-from edgecl.learning import footprint, founding, gate, machine
+from edgecl.learning import footprint, founding, machine
+from edgecl.learning.gate import Gate, refusal
 from edgecl.learning.intake import Intake
 from edgecl.learning.lesson import Taught, Teacher
 from edgecl.learning.options import Options
 from edgecl.learning.plan import Plan
 from edgecl.network.execute import Protected, choose_device
 from edgecl.report import Report, listing
-from edgecl.results import Lesson
+from edgecl.results import Evaluation, Lesson
 from edgecl.store.folder import Store
 from edgecl.store.manifest import Manifest, Task
 from edgecl.units import parse_bytes
@@ -30,6 +31,7 @@ GPU_BATCH_FACTOR = 8
 
 def learn(store: Store, name: str, data: Data, options: Options, report: Report) -> Lesson:
     started, device = time.perf_counter(), choose_device(options.device)
+    high_water = machine.most_resident_bytes()
     machine.start_gpu(device)  # before anything else does, so that its cost is seen
     with store.writing():
         before, source = _open(store, name, data, options, report)
@@ -41,11 +43,14 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
             )
             taught = _teach(store, before, intake, teacher)
             (task,) = taught.manifest.select(name)
-            plan.make_room(plan.batch_free)
-            earlier = gate.compare(store.files, before.input, past, task, device) if past else None
-            if earlier and earlier.clearly_worse and not options.force:
-                raise gate.refusal(name, earlier)
-            _flag_thin_classes(store, task, report)
+            earlier = None
+            if past:
+                plan.make_room(plan.batch_free)
+                gate = Gate(store.files, before.input, past, task, device)
+                if (earlier := gate.compare()) and earlier.clearly_worse and not options.force:
+                    raise refusal(name, earlier)
+                gate.question_labels(report)
+            _flag_weak_classes(store, task, taught.held_out, report)
             after = store.commit(taught.manifest, f"{'teach more of' if past else 'learn'} {name}")
 
     growth = {layer: after.filters(layer) - before.filters(layer) for layer in after.free}
@@ -61,7 +66,7 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
         weights=after.weights_of(task),
         grown={layer: added for layer, added in growth.items() if added},
         at_size_limit=taught.at_size_limit,
-        memory=plan.outcome(),
+        memory=plan.outcome(high_water),
         device=device.type,
         seconds=time.perf_counter() - started,
         warnings=tuple(report.warnings),
@@ -114,7 +119,9 @@ def _teach(store: Store, manifest: Manifest, intake: Intake, teacher: Teacher) -
     return taught
 
 
-def _flag_thin_classes(store: Store, task: Task, report: Report) -> None:
+def _flag_weak_classes(store: Store, task: Task, held_out: Evaluation, report: Report) -> None:
     counts = store.files.head(task.head).counts
     if thin := [label for label, count in zip(task.classes, counts, strict=True) if count < THIN_CLASS]:
         report.warn(f"few samples (under {THIN_CLASS}) of {listing(thin)}: their recall is a rough guess")
+    if missed := [label for label, recall in held_out.recall.items() if recall == 0 and held_out.counts[label] > 1]:
+        report.warn(f"no held-out sample of {listing(missed)} was recognised; check the labels, and for misspelt names")

@@ -5,6 +5,7 @@ from dataclasses import dataclass
 
 import numpy as np
 
+from edgecl.learning.material import CHECKS_PER_CLASS
 from edgecl.network.execute import Protected
 from edgecl.network.graph import INPUT, map_sizes
 from edgecl.store.manifest import Manifest
@@ -16,12 +17,13 @@ COPIES_OF_ACTIVATIONS = 4  # before and after normalisation, a gradient, and the
 
 @dataclass(frozen=True)
 class Footprint:
-    """In bytes."""
+    """In bytes, but for the last."""
 
     batch_free: int  # the largest step that does not depend on a batch size
     forward: int  # for each sample of a batch that runs forward only
     training: int  # for each sample of a training batch
     spooled: int  # for each sample, with everything that is cached about it
+    most_kept: int  # samples, which are spooled too
 
     def working(self, forward_batch: int, train_batch: int) -> int:
         return KERNELS + max(self.batch_free, forward_batch * self.forward, train_batch * self.training)
@@ -48,4 +50,5 @@ def estimate(manifest: Manifest, backbone: Protected, *, classes: int, is_furthe
         forward=4 * (2 * numbers[INPUT] + 3 * max(convolved.values())),
         training=4 * 4 * numbers[source] + COPIES_OF_ACTIVATIONS * backbone.dtype.itemsize * drafted,
         spooled=numbers[INPUT] * np.dtype(spec.dtype).itemsize + cached + 4 * features,
+        most_kept=classes * (manifest.keep + min(manifest.keep, CHECKS_PER_CLASS)),
     )

@@ -59,11 +59,10 @@ def _backbone_file(options: Options) -> Path | None:
 
 
 def _choose_input(source: Source, options: Options) -> InputSpec:
-    if reader.holds_signals(source) and not (options.size or options.crop):
-        if options.backbone not in (None, "scratch"):
-            raise InputError(
-                f"{source.name} holds sensor recordings, which are learned from scratch; leave out --backbone."
-            )
+    for_pictures = {"size": options.size, "crop": options.crop, "backbone": options.backbone not in (None, "scratch")}
+    if reader.holds_signals(source, flat_arrays_too=not (options.size or options.crop)):
+        for option in filter(for_pictures.get, for_pictures):
+            raise InputError(f"{source.name} holds sensor recordings, and --{option} is for pictures; leave it out.")
         return signals.describe(source, options.window, options.channels, options.rate)
     if options.window or options.channels or options.rate:
         raise InputError(

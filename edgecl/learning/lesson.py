@@ -119,15 +119,22 @@ class _Attempt:
         room = manifest.max_weights - manifest.weights + (manifest.weights_of(self.past) if self.past else 0)
         shared = bench.backbone_features.rows.shape[0] if bench.backbone_features else 0
 
-        def fits(widths: growth.Counts) -> bool:
+        def weights(widths: growth.Counts) -> int:
             head = head_weights(shared + widths.get(blueprint.nodes[-1].layer, 0), len(self.material.classes))
-            return head + bench.pooling_weights + blueprint.weights(widths, bench.input_channels) <= room
+            return head + bench.pooling_weights + blueprint.weights(widths, bench.input_channels)
 
         owned = self.earlier.filters if self.earlier else {}
-        allotment = growth.allot(blueprint.widths, manifest.free, owned, len(manifest.tasks), fits)
+        allotment = growth.allot(
+            blueprint.widths, manifest.free, owned, len(manifest.tasks), lambda widths: weights(widths) <= room
+        )
         limit = f"the model is at its limit of {manifest.max_weights:,} weights"
-        if not allotment.offered and (owned or not shared or not fits({})):  # not even a head on the backbone
-            raise InputError(f"{limit} and has no room for this lesson; raise --max-weights.")
+        if not allotment.offered and (owned or not shared or weights({}) > room):  # not even a head on the backbone
+            enough = (
+                manifest.max_weights
+                - room
+                + weights({layer: width + owned.get(layer, 0) for layer, width in blueprint.widths.items()})
+            )
+            raise InputError(f"{limit} and has no room for this lesson; --max-weights {enough} would hold it in full.")
         if allotment.is_limited:
             self.teacher.report.warn(f"{limit}, so this lesson learns with the filters that still fit")
         return allotment

@@ -3,6 +3,7 @@
 import math
 import os
 from dataclasses import dataclass
+from numbers import Integral
 
 from edgecl.data.spec import Crop
 from edgecl.errors import InputError
@@ -31,11 +32,13 @@ class Options:
 
     def __post_init__(self) -> None:
         for name, least in (("window", 1), ("epochs", 1), ("seed", 0), ("keep", 0), ("max_weights", 1)):
-            if (value := getattr(self, name)) is not None and not (isinstance(value, int) and value >= least):
-                raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+            if (value := getattr(self, name)) is not None:
+                if not (isinstance(value, Integral) and int(value) >= least):
+                    raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")
+                object.__setattr__(self, name, int(value))
         for name, length in (("size", 2), ("crop", 4)):
             if (values := getattr(self, name)) is not None:
-                if len(values) != length or any(value != int(value) for value in values):
+                if len(values) != length or not all(isinstance(value, Integral) for value in values):
                     raise InputError(f"{name} must be {length} whole numbers; got {values!r}.")
                 object.__setattr__(self, name, tuple(map(int, values)))
         if self.rate is not None and not 0 < self.rate < math.inf:

@@ -43,12 +43,12 @@ class Plan:
         self._rows: weakref.WeakSet[Rows] = weakref.WeakSet()
         self._gpu_context = machine.start_gpu(device)
         machine.release_freed_memory()
-        self._high_water, self._peak = machine.most_resident_bytes(), 0
+        self._peak = 0
         start = self._used()
         self.budget = start + int(SHARE_OF_AVAILABLE * machine.available_bytes()) if memory is None else memory
 
         self._disk = min(MOST_DISK if disk is None else disk, shutil.disk_usage(folder).free // 2)
-        self._row_bytes, self._capacity = footprint.spooled, min(MOST_SPOOLED, self._disk // footprint.spooled)
+        self._footprint, self._capacity = footprint, min(MOST_SPOOLED, self._disk // footprint.spooled)
         start += MARGIN
 
         self.forward_batch, self.train_batch = forward_batch, TRAIN_BATCH
@@ -72,7 +72,8 @@ class Plan:
     def room_for_samples(self, kept: int) -> int:
         """How many new samples one spool-full holds, beside the kept ones."""
         if self._capacity < kept + FEWEST_SPOOLED:
-            needed = show_bytes((kept + FEWEST_SPOOLED + 20) * self._row_bytes)
+            rows = max(kept, self._footprint.most_kept) + FEWEST_SPOOLED
+            needed = f"{math.ceil(rows * self._footprint.spooled / MIB)}MiB"
             raise InputError(
                 f"this lesson needs {needed} for temporary files and may use {show_bytes(self._disk)}: "
                 "--disk, or half of the free space if that is less."
@@ -121,9 +122,10 @@ class Plan:
             torch.cuda.empty_cache()
             torch.cuda.set_per_process_memory_fraction(1.0)
 
-    def outcome(self) -> Memory:
+    def outcome(self, earlier_high_water: int) -> Memory:
+        """The kernel's mark covers the whole life of the process, so it counts only if the lesson raised it."""
         high_water = machine.most_resident_bytes()
-        peak = max(self._peak, high_water if high_water > self._high_water else 0)
+        peak = max(self._peak, high_water if high_water > earlier_high_water else 0)
         return Memory(budget=self.budget, planned=self._planned + self._cached, peak=peak)
 
     def _can_shrink(self) -> bool:

@@ -32,17 +32,14 @@ class Features:
 
 
 class Workbench:
+    """Its caches are closed by `cleanup`."""
+
     def __init__(
         self, manifest: Manifest, backbone: Protected, samples: Rows, plan: Plan, report: Report, cleanup: ExitStack
     ) -> None:
         self.device, self.dtype = backbone.device, backbone.dtype
-        self._spec, self._samples, self._plan, self._report, self._cleanup = (
-            manifest.input,
-            samples,
-            plan,
-            report,
-            cleanup,
-        )
+        self._spec, self._samples = manifest.input, samples
+        self._plan, self._report, self._cleanup = plan, report, cleanup
         self._source, self._output = manifest.blueprint.nodes[0].source, manifest.blueprint.nodes[-1].name
         self._sizes = map_sizes([*backbone.nodes, *manifest.blueprint.nodes], self._spec.map_size)
         self._inputs, self.backbone_features = samples, None

@@ -16,6 +16,8 @@ def require_destination(path: Path, *suffixes: str) -> None:
         raise InputError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
     if not path.parent.is_dir():
         raise InputError(f"the folder {path.parent} does not exist.")
+    if not os.access(path.parent, os.W_OK):
+        raise InputError(f"no permission to write {path}.")
 
 
 def write(path: Path, content: bytes) -> None:

@@ -95,6 +95,7 @@ class TensorFiles:
 
 
 def damaged(path: Path, reason: object) -> DamagedModelError:
-    return DamagedModelError(
-        f"{path} is damaged: {reason}. Restore it from a copy, or `edgecl rollback` to a version without it."
-    )
+    remedy = "`edgecl rollback` to a version without it"
+    if path.suffix == SUFFIX:
+        remedy += ", or teach its task again with --replace"
+    return DamagedModelError(f"{path} is damaged: {reason}. Restore it from a copy, or {remedy}.")

@@ -42,7 +42,7 @@ class Store:
         while True:
             versions = self._existing_versions()
             if version is not None and version not in versions:
-                raise InputError(f"{self.root} has no version {version}; it has {', '.join(map(str, versions))}.")
+                raise InputError(f"{self.root} has no version {version!r}; it has {', '.join(map(str, versions))}.")
             path = self._manifest_path(versions[-1] if version is None else version)
             try:
                 file = path.open("rb")
@@ -136,6 +136,8 @@ class Store:
     def _existing_versions(self) -> list[int]:
         if versions := self.versions():
             return versions
+        if self.root.is_file():
+            raise InputError(f"{self.root} is a file, and this needs a model's folder.")
         problem = "is not an edgecl model" if self.root.exists() else "does not exist"
         raise InputError(f"{self.root} {problem}; `edgecl learn MODEL TASK DATA` creates a model.")
 

@@ -32,6 +32,10 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     kept_samples: int
     lessons: int
 
+    @property
+    def files(self) -> set[str]:
+        return {self.head, *self.slices, *self.kept}
+
 
 class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     version: int = 0
@@ -52,7 +56,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
 
     @property
     def files(self) -> set[str]:
-        return {*self.slices, *(file for task in self.tasks for file in (task.head, *task.kept))}
+        return set(self.slices).union(*(task.files for task in self.tasks))
 
     @property
     def weights(self) -> int:

@@ -6,11 +6,10 @@ from collections.abc import Callable, Mapping
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 import torch
 from datasets import load, picture_tasks
 from fine_tune import resnet18
-from harness import heading, options, python, row, scratch_folder
+from harness import heading, onnxruntime, options, python, row, scratch_folder
 from merging import branch_graphs
 from PIL import Image
 

@@ -11,6 +11,10 @@ from contextlib import contextmanager
 from pathlib import Path
 from typing import Any, NamedTuple
 
+from edgecl.packages import require
+
+onnxruntime = require("onnxruntime")
+
 # A child's high-water mark starts from its parent's, so a small process in between does the measuring.
 MEASURE = """
 import resource, subprocess, sys

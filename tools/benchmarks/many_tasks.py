@@ -4,9 +4,8 @@ import json
 from pathlib import Path
 
 import numpy as np
-import onnxruntime
 from datasets import load
-from harness import edgecl, heading, options, row, scratch_folder
+from harness import edgecl, heading, onnxruntime, options, row, scratch_folder
 from PIL import Image
 
 TASKS, CLASSES = 20, 5

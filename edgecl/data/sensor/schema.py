@@ -8,6 +8,7 @@ from edgecl.data.sensor.columns import Column, Role, key
 from edgecl.errors import InputError
 from edgecl.report import listing
 
+MAYBE_LABELS = ("y", "target", "state", "mode", "type", "tag", "annotation")
 SURE_RATES_HZ = (3, 800)  # beyond these, a clock without a unit could as well be a thousand times off
 
 
@@ -94,6 +95,8 @@ class Schema:
             return "is empty or not a plain number in many rows; put that right"
         if column.rises_evenly and not self.is_timed:
             return "rises as evenly as a clock; call it time if it is one"
+        if key(column.name) in MAYBE_LABELS and column.is_whole and column.is_steady and not self.label:
+            return "hardly changes, and may be the class; call it label if it is"
         if column.index in (0, len(self.columns) - 1) and _is_unnamed_code(column):
             return "hardly changes, like a label or a subject; add a header that says what it is"
         return None
