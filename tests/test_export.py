@@ -11,6 +11,7 @@ from PIL import Image
 
 from edgecl import EdgeclError, ExportError, InputError, Model
 from edgecl.export import graph
+from edgecl.network import spectrum
 from edgecl.runtime.session import Session
 from tests.helpers import KINDS, PRECISIONS, QUICK, pictures, scores, tones, unavailable
 
@@ -77,7 +78,7 @@ def test_every_graph_is_what_the_boards_accept(exports, kind, precision):
         if node.op_type.endswith("uantizeLinear"):
             assert constants[node.input[2]].dtype == np.int8
             assert not constants[node.input[2]].any()
-        if node.op_type == "Conv" and onnx.helper.get_node_attr_value(node, "group") == 1:
+        if node.op_type == "Conv" and onnx.helper.get_node_attr_value(node, "kernel_shape") != [1, spectrum.LENGTH]:
             weight = constants[makers[node.input[1]].input[0] if precision == "int8" else node.input[1]]
             assert weight.dtype == {"fp32": np.float32, "fp16": np.float16, "int8": np.int8}[precision]
             assert len(weight) % (16 if precision == "int8" else 8) == 0

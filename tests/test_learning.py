@@ -168,6 +168,36 @@ def test_sensor_windows_are_learned_in_their_own_units(tmp_path, caplog):
     assert "taught range" in caplog.text
 
 
+@pytest.mark.parametrize("recordings", [1, 3])
+def test_posture_and_the_direction_of_a_gesture_are_learned_though_a_spectrum_misses_them(tmp_path, recordings):
+    def movements(seed):
+        x = np.random.default_rng(seed).normal(0, 0.3, (4, 30, 100, 3))
+        swing = 3 * np.sin(np.linspace(0, 2 * np.pi, 100))
+        x[0, ..., 0] += swing
+        x[1, ..., 0] -= swing
+        x[:3, ..., 2] += 9.8
+        x[3, ..., 2] -= 9.8
+        return x.reshape(-1, 100, 3), np.repeat(["left", "right", "upright", "upside down"], 30)
+
+    model = Model(tmp_path / "imu")
+    x, y = movements(0)
+    model.learn("movement", [(x[first::recordings], y[first::recordings]) for first in range(recordings)], epochs=40)
+    assert min(model.evaluate("movement", movements(1)).recall.values()) >= 0.95
+
+
+@pytest.mark.parametrize(("window", "channels"), [(8, 1), (50, 2), (33, 17), (16, 256)])
+def test_any_number_of_channels_is_learned_and_exported(tmp_path, window, channels):
+    def readings(seed):
+        x = np.random.default_rng(seed).normal(size=(60, window, channels))
+        x[30:] *= 6
+        return x, np.repeat(["calm", "shaken"], 30)
+
+    model = Model(tmp_path / "imu")
+    model.learn("motion", readings(0), epochs=10)
+    assert model.evaluate("motion", readings(1)).accuracy >= 0.9
+    assert model.export(tmp_path / "imu.onnx").difference < 1e-4
+
+
 def test_classes_take_equal_turns_in_training():
     labels = np.array([0] * 500 + [1] * 5)
     rows = np.concatenate(list(balanced_batches(np.arange(505), labels, 50, 20, np.random.default_rng(0))))

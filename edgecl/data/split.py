@@ -2,7 +2,7 @@
 
 import hashlib
 from collections import Counter, defaultdict
-from collections.abc import Sequence
+from collections.abc import Collection, Sequence
 
 import numpy as np
 from numpy.typing import NDArray
@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 HELD_OUT_SHARE, LARGEST_SHARE = 0.1, 2 / 3
 MOST_HELD_OUT = 200  # a class; more would sharpen no figure
 FEWEST_TO_SPLIT = 3
+WORTH_OF_A_RECORDING = 10  # independent samples, at most
 
 
 def hold_out(labels: Sequence[str], recordings: Sequence[str], seed: int) -> tuple[NDArray[np.bool_], list[str]]:
@@ -52,6 +53,15 @@ def hold_out(labels: Sequence[str], recordings: Sequence[str], seed: int) -> tup
     for label in unsplit:
         held[np.flatnonzero(names == label)[-wanted[label] :]] = True
     return held, unsplit
+
+
+def worth(labels: Sequence[str], recordings: Sequence[str], unsplit: Collection[str]) -> list[float]:
+    """Each sample's share of an independent one. A long recording says little more about the next than a short one.
+
+    Where a class has just one recording, nothing is known about the next, and each sample counts in full.
+    """
+    sizes = Counter(takes := list(zip(labels, recordings, strict=True)))
+    return [1 if take[0] in unsplit else min(1, WORTH_OF_A_RECORDING / sizes[take]) for take in takes]
 
 
 def _wanted(total: int) -> int:

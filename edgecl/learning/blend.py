@@ -53,14 +53,16 @@ class Blend(NamedTuple):
         )
 
 
-def fit_blend(parts: Sequence[Discriminant], rows: Indices, labels: Tensor) -> Blend:
+def fit_blend(parts: Sequence[Discriminant], rows: Indices, labels: Tensor, worth: Tensor) -> Blend:
+    """`worth` is each row's share of an independent sample."""
     classes = len(parts[0].bias)
     every = 1 + len(rows) * classes // MOST_SCORES
-    rows, labels = rows[::every], labels[::every]
+    rows, labels, worth = rows[::every], labels[::every], worth[::every]
     scores = torch.stack([part.scores(rows) for part in parts], dim=-1)
     rarity = torch.stack([_rarity(part) for part in parts], dim=-1)
-    votes = 1 / torch.bincount(labels)[labels]  # equal for each class
-    votes *= votes.sum() / votes.square().sum()  # and worth the effective sample size in all
+    evidence_by_class = torch.bincount(labels, worth)[labels]
+    votes = worth / evidence_by_class  # equal for each class
+    votes *= votes.sum() / (votes / evidence_by_class).sum()  # and the effective sample size in all
 
     (shares, share_prior), (starts, start_prior) = SLICE_SHARE.grid(), HEAD_START.grid()
     log_sharpness, sharpness_prior = LOG_SHARPNESS.grid()

@@ -21,10 +21,10 @@ def found(source: Source, options: Options, files: TensorFiles) -> Manifest:
     spec = _choose_input(source, options)
     if isinstance(spec, Signals):
         backbone = spectrum.filter_bank(len(spec.channels))
-        blueprint = blueprints.on_spectrum(backbone_id := files.put_slice(backbone), spec.window)
+        blueprint = blueprints.beside_spectrum(backbone_id := files.put_slice(backbone), spec.window)
     elif options.backbone != "scratch":
         backbone = pretrained.load(_backbone_file(options) or pretrained.download())
-        blueprint = blueprints.branch(backbone_id := files.put_slice(backbone))
+        blueprint = blueprints.on_resnet18(backbone_id := files.put_slice(backbone))
     else:
         blueprint = blueprints.from_scratch(*spec.map_size)
         return Manifest(input=spec, backbone=None, blueprint=blueprint, free=blueprint.widths, slices={})

@@ -16,7 +16,7 @@ from edgecl.results import Evaluation
 def try_out(parts: Sequence[Features], material: Material, past: Head | None) -> tuple[Blend, Evaluation]:
     """Fit on the training rows, then blend and measure on the held-out ones."""
     fitted, truth = list(_discriminants(parts, material, material.train, past)), material.labels[material.held]
-    blend = fit_blend(fitted, material.held, torch.from_numpy(truth))
+    blend = fit_blend(fitted, material.held, torch.from_numpy(truth), torch.from_numpy(material.worth[material.held]))
     answers = blend.scores(fitted, material.held).argmax(1)
     return blend, Evaluation.of(material.classes, zip(truth.tolist(), answers.tolist(), strict=True))
 

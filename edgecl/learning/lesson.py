@@ -30,7 +30,7 @@ from edgecl.results import Evaluation
 from edgecl.store.files import TensorFiles
 from edgecl.store.manifest import Manifest, SliceEntry, Task
 
-BRANCH_EPOCHS, BRANCH_FEWEST_SAMPLES = 10, 4_000
+EPOCHS, FEWEST_SAMPLES = 10, 4_000
 SCRATCH_EPOCHS, SCRATCH_FEWEST_SAMPLES = 20, 12_000
 SURVEY_SAMPLES = 256  # enough to measure importance
 WORTH_RETRAINING = 0.75  # whole recordings can be so long that less than this share is left to train on
@@ -160,9 +160,9 @@ class _Attempt:
     def _samples_to_see(self, rows: int) -> int:
         if epochs := self.teacher.options.epochs:
             return epochs * rows
-        if self.manifest.blueprint.nodes[0].source == INPUT:
-            return max(SCRATCH_FEWEST_SAMPLES, SCRATCH_EPOCHS * rows)
-        return max(BRANCH_FEWEST_SAMPLES, BRANCH_EPOCHS * rows)
+        epochs = EPOCHS if self.manifest.backbone else SCRATCH_EPOCHS
+        reads_input = self.manifest.blueprint.nodes[0].source == INPUT
+        return max(epochs * rows, SCRATCH_FEWEST_SAMPLES if reads_input else FEWEST_SAMPLES)
 
     def _features(self, piece: Slice | None) -> tuple[list[Features], dict[str, SliceEntry]]:
         """Store the slice. Returns all that the head reads, and the slice's entry for the manifest."""

@@ -6,7 +6,7 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecl.data.rows import Indices, batched
-from edgecl.data.split import hold_out
+from edgecl.data.split import hold_out, worth
 from edgecl.data.spool import Spool, fingerprint
 from edgecl.store.files import Kept
 
@@ -23,6 +23,7 @@ class Material:
     checks:    held rows that stay in the model, and that no lesson will ever learn from
     learnable: train, and the other new rows once they have been measured on
     to_keep:   the checks, and up to `keep` learnable rows of each class
+    worth:     of each row as evidence; less than 1 in a long recording, whose rows are much alike
     """
 
     def __init__(
@@ -40,6 +41,9 @@ class Material:
             prints += map(fingerprint, part.values)
         self.labels, self._lessons, held = map(np.concatenate, zip(*columns, strict=True))
         self.is_new = self._lessons == lesson
+
+        self.worth = np.ones(len(self.labels), np.float32)
+        self.worth[: len(spool)] = worth(spool.labels, spool.recordings, set(self.unsplit))
 
         in_use = self._without_repeats(np.array(prints), held)
         self.train, self.held = np.flatnonzero(in_use & ~held), np.flatnonzero(in_use & held)

@@ -13,6 +13,7 @@ Kernel = tuple[int, int]
 
 BRANCH_WIDTHS = {3: 96, 4: 128}
 SCRATCH_WIDTHS = {1: 24, 2: 32, 3: 48, 4: 64}
+SIGNAL_WIDTHS = {1: 16, 2: 24, 3: 32, 4: 48}
 LARGEST_FIRST_MAP = 40 * 40  # from scratch, the stem strides and pools until its output is this small
 
 
@@ -43,7 +44,7 @@ def resnet18(stem: Node, kernel: Kernel = (3, 3)) -> tuple[Node, ...]:
     return tuple(nodes)
 
 
-def branch(backbone_id: str) -> Blueprint:
+def on_resnet18(backbone_id: str) -> Blueprint:
     """A slice that leaves a pretrained ResNet-18 after stage 2.
 
     Given later stages, a slice leans on their features and learns few of its own, which costs
@@ -61,7 +62,7 @@ def branch(backbone_id: str) -> Blueprint:
 
 def from_scratch(height: int, width: int) -> Blueprint:
     """A reduced ResNet-18 that reads the input itself."""
-    kernel = (3, 3) if height > 1 else (1, 5)
+    kernel, widths = ((3, 3), SCRATCH_WIDTHS) if height > 1 else ((1, 5), SIGNAL_WIDTHS)
     excess = height * width / LARGEST_FIRST_MAP
     stem = Node(
         name="stem",
@@ -72,10 +73,11 @@ def from_scratch(height: int, width: int) -> Blueprint:
         max_pool=excess > 4,
     )
     nodes = resnet18(stem, kernel)
-    return Blueprint(nodes=nodes, widths=_by_layer(nodes, SCRATCH_WIDTHS))
+    return Blueprint(nodes=nodes, widths=_by_layer(nodes, widths))
 
 
-def on_spectrum(backbone_id: str, window: int) -> Blueprint:
+def beside_spectrum(backbone_id: str, window: int) -> Blueprint:
+    """The slice reads the readings themselves, since a spectrum loses posture and the direction of a gesture."""
     return msgspec.structs.replace(from_scratch(1, window), backbone_taps={qualify(backbone_id, spectrum.NODE): 1})
 
 
