@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from torch import Tensor
 
 from edgecl.data.spec import InputSpec
-from edgecl.export.precision import Ranges
+from edgecl.export.precision import Calibration
 from edgecl.network.execute import Protected, normalise
 from edgecl.network.graph import INPUT, Node, Slice
 
@@ -30,14 +30,18 @@ class _Observed(Protected):
 
 def measure(
     spec: InputSpec, slices: Mapping[str, Slice], batches: Iterable[NDArray[Any]], device: torch.device
-) -> Ranges:
-    network, outputs = _Observed(slices, device), defaultdict[str, list[Tensor]](list)
+) -> Calibration:
+    network = _Observed(slices, device)
+    peaks, means = defaultdict[str, list[Tensor]](list), defaultdict[str, list[Tensor]](list)
     for batch in batches:
         given = {INPUT: normalise(batch, spec, device)}
         for name, x in (given | network(given, [node.name for node in network.nodes])).items():
-            outputs[name].append(_peaks(x))
-    return Ranges(
-        *({name: _range(peaks) for name, peaks in seen.items()} for seen in (outputs, network.before_shortcut))
+            peaks[name].append(_peaks(x))
+            means[name].append(x.mean((2, 3)))
+    return Calibration(
+        outputs={name: _range(seen) for name, seen in peaks.items()},
+        before_shortcut={name: _range(seen) for name, seen in network.before_shortcut.items()},
+        means={name: torch.cat(seen).mean(0).cpu().numpy() for name, seen in means.items()},
     )
 
 

@@ -119,9 +119,9 @@ def _graph_and_scores(
     from edgecl.export import calibrate, graph
     from edgecl.network.execute import Scorer, choose_device
 
-    (slices, heads), device, ranges = store.files.network(tasks), choose_device(device_name), None
+    (slices, heads), device, calibration = store.files.network(tasks), choose_device(device_name), None
     expected = check.in_batches(Scorer(metadata.input, slices, heads, device), chosen.values)
     if metadata.precision == "int8":
         batches = (chosen.values[rows] for rows in batched(np.arange(len(chosen.values)), CALIBRATION_BATCH))
-        ranges = calibrate.measure(metadata.input, slices, batches, device)
-    return graph.build(metadata, slices, heads, ranges), expected
+        calibration = calibrate.measure(metadata.input, slices, batches, device)
+    return graph.build(metadata, slices, heads, calibration), expected

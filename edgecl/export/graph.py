@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from edgecl.data.spec import InputSpec
-from edgecl.export.precision import Fp16, Fp32, Int8, Ranges, Value
+from edgecl.export.precision import Fp16, Fp32, Int8, Calibration, Value
 from edgecl.export.writer import Writer
 from edgecl.network.graph import INPUT, ROOT_EPSILON, Floats, Head, Slice, link, walk
 from edgecl.runtime.metadata import INPUT_NAME, KEY, Metadata, output_name
@@ -16,8 +16,10 @@ from edgecl.runtime.metadata import INPUT_NAME, KEY, Metadata, output_name
 OPSET, IR_VERSION = 17, 8  # what JetPack 6's TensorRT and ONNX Runtime accept
 
 
-def build(metadata: Metadata, slices: Mapping[str, Slice], heads: Mapping[str, Head], ranges: Ranges | None) -> bytes:
-    """One input, as the spec stores samples, and each task's probabilities. Heads stay in FP32. INT8 needs `ranges`."""
+def build(
+    metadata: Metadata, slices: Mapping[str, Slice], heads: Mapping[str, Head], calibration: Calibration | None
+) -> bytes:
+    """One input, as the spec stores samples, and each task's probabilities. Heads stay in FP32. INT8 needs `calibration`."""
     model = helper.make_model(
         onnx.GraphProto(name="edgecl"),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -27,7 +29,9 @@ def build(metadata: Metadata, slices: Mapping[str, Slice], heads: Mapping[str, H
     helper.set_model_props(model, {KEY: msgspec.json.encode(metadata).decode()})
     op, linked = Writer(model.graph), list(link(slices))
     filters = {node.name: (weight, bias) for node, weight, bias in linked}
-    operations = Int8(op, filters, ranges) if ranges else (Fp16 if metadata.precision == "fp16" else Fp32)(op, filters)
+    operations = (
+        Int8(op, filters, calibration) if calibration else (Fp16 if metadata.precision == "fp16" else Fp32)(op, filters)
+    )
 
     taps = {name: matrix for head in heads.values() for name, matrix in head.taps.items()}
     activations = walk([node for node, _, _ in linked], {INPUT: _normalised(op, metadata.input)}, taps, operations)

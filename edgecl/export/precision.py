@@ -80,11 +80,13 @@ class Fp16(Fp32):
 
 
 @dataclass(frozen=True)
-class Ranges:
-    """The magnitudes that calibration found, by node name."""
+class Calibration:
+    """By node name: the magnitudes that INT8 has to cover."""
 
     outputs: Mapping[str, float]
     before_shortcut: Mapping[str, float]
+    means: Mapping[str, Floats]
+    """Of each channel of an output."""
 
 
 class Int8(Fp32):
@@ -96,20 +98,23 @@ class Int8(Fp32):
 
     channel_multiple = 16
 
-    def __init__(self, op: Writer, filters: Mapping[str, tuple[Floats, Floats]], ranges: Ranges) -> None:
+    def __init__(self, op: Writer, filters: Mapping[str, tuple[Floats, Floats]], calibration: Calibration) -> None:
         super().__init__(op, filters)
-        self._ranges = ranges
+        self._seen = calibration
 
     def operands(self, node: Node, x: Value, weight: Floats, bias: Floats) -> tuple[str, str, Floats]:
         scale = _scale(abs(weight).max((1, 2, 3)), LARGEST_WEIGHT)
         steps = np.rint(weight / scale[:, None, None, None]).astype(np.int8)
-        rounded = self._rounded(x, self._ranges.outputs[node.source])
+        # Rounding the weights shifts a filter's average output; its bias takes that back (Nagel et al., 2019).
+        means = self._seen.means[node.source]
+        bias = bias - (steps * scale[:, None, None, None] - weight)[:, : len(means)].sum((2, 3)) @ means
+        rounded = self._rounded(x, self._seen.outputs[node.source])
         return rounded.name, self.op("DequantizeLinear", steps, scale, np.zeros(len(scale), np.int8), axis=0), bias
 
     def convolve(self, node: Node, x: Value) -> Value:
         x = super().convolve(node, x)
         # Without a shortcut the output's range serves: whatever it clips below, ReLU discards.
-        ranges = self._ranges.before_shortcut if node.shortcut else self._ranges.outputs
+        ranges = self._seen.before_shortcut if node.shortcut else self._seen.outputs
         return self._rounded(x, ranges[node.name]) if x.is_reduced else x
 
     def add(self, x: Value, shortcut: Value) -> Value:
@@ -123,7 +128,7 @@ class Int8(Fp32):
 
     def _as_output(self, x: Value) -> Value:
         assert x.node
-        return self._rounded(x, self._ranges.outputs[x.node.name])
+        return self._rounded(x, self._seen.outputs[x.node.name])
 
     def _rounded(self, x: Value, largest: float) -> Value:
         scale, zero = _scale(np.float32(largest), LARGEST_ACTIVATION), np.zeros((), np.int8)
