@@ -8,7 +8,7 @@ import onnx
 from onnx import TensorProto, helper
 
 from edgecl.data.spec import InputSpec
-from edgecl.export.precision import Fp16, Fp32, Int8, Calibration, Value
+from edgecl.export.precision import Calibration, Fp16, Fp32, Int8, Value
 from edgecl.export.writer import Writer
 from edgecl.network.graph import INPUT, ROOT_EPSILON, Floats, Head, Slice, link, walk
 from edgecl.runtime.metadata import INPUT_NAME, KEY, Metadata, output_name
@@ -19,7 +19,7 @@ OPSET, IR_VERSION = 17, 8  # what JetPack 6's TensorRT and ONNX Runtime accept
 def build(
     metadata: Metadata, slices: Mapping[str, Slice], heads: Mapping[str, Head], calibration: Calibration | None
 ) -> bytes:
-    """One input, as the spec stores samples, and each task's probabilities. Heads stay in FP32. INT8 needs `calibration`."""
+    """One input, as the spec stores samples, and each task's probabilities. Heads stay in FP32."""
     model = helper.make_model(
         onnx.GraphProto(name="edgecl"),
         opset_imports=[helper.make_opsetid("", OPSET)],

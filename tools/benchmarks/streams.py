@@ -34,9 +34,8 @@ def stream(data: Split, order: np.ndarray, **options: object) -> Stream:
     return Stream(data.where(~is_test), order, earliest, data.where(is_test), options)
 
 
-def writers(femnist: Split) -> Stream:
-    """The digits of 40 writers, from scratch."""
-    return stream(femnist.classes(0, 10), np.arange(40), backbone="scratch", epochs=6, disk="2MiB")
+def writers(femnist: Split, keep: int) -> Stream:
+    return stream(femnist, np.arange(40), backbone="scratch", epochs=6, disk="2MiB", keep=keep)
 
 
 def recordings(boreal: Split) -> Stream:
@@ -55,10 +54,14 @@ def learn(case: Stream, seed: int, *, stability: float, at_once: bool = False) -
 
 
 def main() -> None:
-    arguments = options(__doc__).parse_args()
+    parser = options(__doc__)
+    parser.add_argument("--only", metavar="STREAM")
+    arguments = parser.parse_args()
+    femnist = load(arguments.data, "femnist", "train")
     cases = {
-        "FEMNIST": writers(load(arguments.data, "femnist", "train")),
-        "BorealTC": recordings(load(arguments.data, "borealtc", "train")),
+        "characters": writers(femnist, keep=5),
+        "digits": writers(femnist.classes(0, 10), keep=20),
+        "terrain": recordings(load(arguments.data, "borealtc", "train")),
     }
     variants = {
         "with stability": {"stability": penalties.STABILITY},
@@ -66,10 +69,10 @@ def main() -> None:
         "all at once": {"stability": 0, "at_once": True},
     }
     heading("Stream", "Learned", "Spool-fulls", "Earliest part, %", "By seed", "Whole stream, %")
-    for name, case in cases.items():
+    for name in [arguments.only] if arguments.only else cases:
         for variant, settings in variants.items():
             earliest, everything, spools = np.array(
-                [learn(case, seed, **settings) for seed in range(arguments.seeds)]
+                [learn(cases[name], seed, **settings) for seed in range(arguments.seeds)]
             ).T
             by_seed = " ".join(f"{accuracy:.1f}" for accuracy in earliest)
             row(name, variant, f"{spools[0]:.0f}", f"{earliest.mean():.1f}", by_seed, f"{everything.mean():.1f}")
