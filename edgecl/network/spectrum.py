@@ -32,7 +32,7 @@ def filter_bank(channels: int) -> Slice:
     weight = np.stack([filters.real, filters.imag], axis=1).reshape(2 * len(filters), -1, 1, LENGTH).astype(np.float32)
 
     ones, zeros = np.ones(len(weight), np.float32), np.zeros(len(weight), np.float32)
-    constant = (~weight.any((1, 2, 3))).astype(np.float32)
+    constant = np.asarray(~weight.any((1, 2, 3)), np.float32)
     parts = {"weight": weight, "scale": ones, "shift": constant, "mean": zeros, "var": ones}
     node = Node(
         name=NODE, layer=NODE, source=INPUT, kernel=(1, LENGTH), stride=HOP, groups=groups, activation="log_power"
