@@ -23,10 +23,10 @@ PICTURE = np.random.default_rng(0).integers(256, size=(1, 96, 96, 3), dtype=np.u
 def milliseconds(jobs: Mapping[str, Callable[[], object]]) -> dict[str, float]:
     """Medians. Jobs take turns, with a pause in which the last one's threads stop spinning."""
     times: dict[str, list[float]] = {name: [] for name in jobs}
-    for _ in range(5):
+    for _ in range(20):
         for name, job in jobs.items():
             time.sleep(0.3)
-            for _ in range(40):
+            for _ in range(20):
                 started = time.perf_counter()
                 job()
                 times[name].append(1000 * (time.perf_counter() - started))
