@@ -29,9 +29,8 @@ def build(
     helper.set_model_props(model, {KEY: msgspec.json.encode(metadata).decode()})
     op, linked = Writer(model.graph), list(link(slices))
     filters = {node.name: (weight, bias) for node, weight, bias in linked}
-    operations = (
-        Int8(op, filters, calibration) if calibration else (Fp16 if metadata.precision == "fp16" else Fp32)(op, filters)
-    )
+    floating = Fp16 if metadata.precision == "fp16" else Fp32
+    operations = Int8(op, filters, calibration) if calibration else floating(op, filters)
 
     taps = {name: matrix for head in heads.values() for name, matrix in head.taps.items()}
     activations = walk([node for node, _, _ in linked], {INPUT: _normalised(op, metadata.input)}, taps, operations)
@@ -47,9 +46,8 @@ def build(
 
 
 def _normalised(op: Writer, spec: InputSpec) -> Value:
-    x = op(
-        "Cast", op.input(INPUT_NAME, spec.dtype, spec.shape), to=TensorProto.FLOAT
-    )  # TensorRT cannot transpose uint8
+    # Cast first, since TensorRT cannot transpose uint8.
+    x = op("Cast", op.input(INPUT_NAME, spec.dtype, spec.shape), to=TensorProto.FLOAT)
     x = op("Transpose", op("Reshape", x, [0, *spec.map_size, spec.shape[-1]]), perm=[0, 3, 1, 2])
     mean, std = (np.array(values, np.float32)[:, None, None] for values in (spec.mean, spec.std))
     return Value(op("Div", op("Sub", x, mean), std), spec.shape[-1])
