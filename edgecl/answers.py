@@ -30,11 +30,27 @@ class Answerer:
         samples = reader.read(source, self.spec, report)
         while batch := list(islice(samples, batch_size(self.spec))):
             scores = self.score(np.stack([sample.values for sample in batch]))
-            for row, sample in enumerate(batch):
-                answers = {task: scores[task][row] for task in self.classes}
-                if not all(np.isfinite(probabilities).all() for probabilities in answers.values()):
-                    raise InputError(f"{sample.name} holds values too large to compute with; check its units.")
-                yield sample, answers
+            yield from ((sample, self._row(scores, row, sample.name)) for row, sample in enumerate(batch))
+
+    def predictions(self, name: str, scores: Mapping[str, Floats]) -> Iterator[Prediction]:
+        for task, classes in self.classes.items():
+            yield Prediction(
+                input=name,
+                task=task,
+                label=classes[int(scores[task].argmax())],
+                scores=dict(zip(classes, scores[task].tolist(), strict=True)),
+                device=self.device,
+            )
+
+    def answer(self, name: str, values: NDArray[Any]) -> Iterator[Prediction]:
+        """For one sample that is in the model's shape already."""
+        return self.predictions(name, self._row(self.score(values[None]), 0, name))
+
+    def _row(self, scores: Mapping[str, Floats], row: int, name: str) -> dict[str, Floats]:
+        answers = {task: scores[task][row] for task in self.classes}
+        if not all(np.isfinite(probabilities).all() for probabilities in answers.values()):
+            raise InputError(f"{name} holds values too large to compute with; check its units.")
+        return answers
 
 
 class Answering(ABC):
@@ -43,7 +59,7 @@ class Answering(ABC):
     progress: Progress | None
 
     @abstractmethod
-    def _answerer(self, tasks: str | Iterable[str] | None) -> Answerer: ...
+    def answerer(self, tasks: str | Iterable[str] | None) -> Answerer: ...
 
     def predict(self, *inputs: Any, tasks: str | Iterable[str] | None = None) -> list[Prediction]:
         """One answer for each input and task. An input is a file, a folder, an array or a batch of arrays."""
@@ -51,20 +67,13 @@ class Answering(ABC):
 
     def predictions(self, *inputs: Any, tasks: str | Iterable[str] | None = None) -> Iterator[Prediction]:
         """Like `predict`, but as they come, for more inputs than memory holds."""
-        answerer = self._answerer(tasks)
+        answerer = self.answerer(tasks)
         for sample, scores in answerer.scored(reader.open_unlabelled(inputs, answerer.spec), Report(self.progress)):
-            for task, classes in answerer.classes.items():
-                yield Prediction(
-                    input=sample.name,
-                    task=task,
-                    label=classes[int(scores[task].argmax())],
-                    scores=dict(zip(classes, scores[task].tolist(), strict=True)),
-                    device=answerer.device,
-                )
+            yield from answerer.predictions(sample.name, scores)
 
     def evaluate(self, task: str, data: Data) -> Evaluation:
         """Score a task on labelled data, given in any form that `learn` takes."""
-        answerer, report = self._answerer(task), Report(self.progress)
+        answerer, report = self.answerer(task), Report(self.progress)
         ((task, classes),) = answerer.classes.items()
         index = {name: number for number, name in enumerate(classes)}
 

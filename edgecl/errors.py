@@ -13,6 +13,10 @@ class UnreadableError(InputError):
     """One input is damaged. Readers name it, skip it and carry on."""
 
 
+class ShortageError(InputError):
+    """The machine has too little memory or disk just now."""
+
+
 class DamagedModelError(EdgeclError):
     """A file of the model is missing or does not match its checksum."""
 
@@ -31,3 +35,10 @@ class RegressionError(EdgeclError):
 
 class StaleEngineError(EdgeclError):
     """A TensorRT engine is damaged, older than its model, or made for another TensorRT or GPU."""
+
+
+def describe(error: object) -> str:
+    """Without the number that Python puts before the system's message."""
+    if isinstance(error, OSError) and error.strerror:
+        return ": ".join(map(str, filter(None, (error.filename, error.strerror))))
+    return str(error)

@@ -124,7 +124,7 @@ class Model(Answering):
         """Commit an earlier version again, by default the last but one, under a new number."""
         return overview.version(self._store.rollback(version))
 
-    def _answerer(self, tasks: str | Iterable[str] | None) -> Answerer:
+    def answerer(self, tasks: str | Iterable[str] | None) -> Answerer:
         with self._store.reading() as manifest:
             chosen = manifest.select(tasks)
             if not self._loaded or self._loaded[0] != (chosen, self.device):

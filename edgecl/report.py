@@ -40,3 +40,8 @@ def listing(names: Iterable[object], most: int = 6) -> str:
     """Quote the first few names for a message."""
     quoted = [repr(str(name)) for name in names]
     return ", ".join(quoted[:most]) + (f" and {len(quoted) - most} more" if len(quoted) > most else "")
+
+
+def printable(text: object) -> str:
+    """A file's name may hold anything, terminal escapes included."""
+    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))

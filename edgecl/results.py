@@ -115,6 +115,16 @@ class Prediction(Result):
 
 
 @dataclass(frozen=True, kw_only=True)
+class LivePrediction(Prediction):
+    """From the daemon. Its `input` is the model's name in the config."""
+
+    version: int
+    time: float
+    """When the sample arrived, in seconds since 1970."""
+    latency_ms: float
+
+
+@dataclass(frozen=True, kw_only=True)
 class TaskStatus:
     name: str
     classes: tuple[str, ...]

@@ -1,5 +1,6 @@
 import functools
 import shutil
+from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
 
@@ -8,7 +9,9 @@ import pytest
 from edgecl import EdgeclError, Model
 from edgecl.cli import main
 from edgecl.packages import opt_out_of_telemetry
+from hil.service import Service
 from tests.helpers import PRECISIONS, QUICK, pictures, tones, unavailable, write_folders
+from tests.serving import PUSHED
 
 opt_out_of_telemetry()  # tests import onnxruntime themselves
 
@@ -86,3 +89,17 @@ def cli(capsys):
         return code, *capsys.readouterr()
 
     return run
+
+
+@pytest.fixture
+def serve(tmp_path):
+    """Starts the real daemon on the model tmp_path/robot, which the `model` fixture fills."""
+    with ExitStack() as cleanup:
+
+        def start(model=PUSHED, settings=None, **how):
+            thermometers = {"thermometers": str(tmp_path / "zone*")}  # not this machine's own
+            return cleanup.enter_context(
+                closing(Service(tmp_path, model, thermometers | (settings or {}), **how))
+            ).start()
+
+        yield start

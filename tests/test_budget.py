@@ -8,10 +8,10 @@ import pytest
 import torch
 from PIL import Image
 
-from edgecl import EdgeclError, InputError, Model
+from edgecl import EdgeclError, InputError, Model, memory
 from edgecl.data.rows import Rows
 from edgecl.learning import lesson as lesson_module
-from edgecl.learning import machine, plan
+from edgecl.learning import plan
 from edgecl.network.execute import Protected
 from edgecl.units import MIB, parse_bytes
 from tests.helpers import QUICK, contents, edgecl_process, pictures, write_folders
@@ -21,7 +21,7 @@ from tests.helpers import QUICK, contents, edgecl_process, pictures, write_folde
 def resident(monkeypatch):
     """What the planner is told that this process holds."""
     reading = {"bytes": 500 * MIB}
-    monkeypatch.setattr(machine, "resident_bytes", lambda: reading["bytes"])
+    monkeypatch.setattr(plan, "resident_bytes", lambda: reading["bytes"])
     return reading
 
 
@@ -106,9 +106,9 @@ def test_a_parent_cgroup_limits_what_is_available(tmp_path, monkeypatch, members
         (path / limit).write_text(f"{value}\n")
         (path / "memory.stat").write_text(f"{held} {100 * MIB}\nfile {150 * MIB}\n")
     (tmp_path / "own").write_text(f"2:cpu:/\n{membership}\n")
-    monkeypatch.setattr(machine, "CGROUPS", tmp_path)
-    monkeypatch.setattr(machine, "OWN_CGROUP", tmp_path / "own")
-    assert machine.available_bytes() == 200 * MIB
+    monkeypatch.setattr(memory, "CGROUPS", tmp_path)
+    monkeypatch.setattr(memory, "OWN_CGROUP", tmp_path / "own")
+    assert memory.available_bytes() == 200 * MIB
 
 
 def test_spooled_rows_read_back_and_leave_no_name_to_clean_up(tmp_path):

@@ -1,6 +1,7 @@
 """The `edgecl` command: parse, call, print."""
 
 import gc
+import importlib
 import os
 import sys
 from collections.abc import Sequence
@@ -14,10 +15,10 @@ def main(argv: Sequence[str] | None = None) -> int:
     """Returns the exit code: 0, 2 for bad usage or input, and 1 for any other failure."""
     arguments = parser().parse_args(argv)
     try:
-        from edgecl.cli.commands import COMMANDS  # here, so that --help is instant and Ctrl-C is caught
-
+        # Only now, so that --help is instant, `teach` needs no NumPy, and Ctrl-C is caught.
+        module = importlib.import_module(f"edgecl.cli.{'teach' if arguments.command == 'teach' else 'commands'}")
         with console.reporting() as progress:
-            COMMANDS[arguments.command](arguments, progress)
+            module.run(arguments, progress)
         sys.stdout.flush()
     except BrokenPipeError:  # as in `edgecl predict ... | head`
         return 1
@@ -25,7 +26,8 @@ def main(argv: Sequence[str] | None = None) -> int:
         console.error(error)
         return 2 if isinstance(error, InputError | PermissionError | NotADirectoryError) else 1
     except KeyboardInterrupt:
-        console.error("interrupted. The model is at its last committed version.")
+        state = "The daemon goes on." if arguments.command == "teach" else "The model is at its last committed version."
+        console.error(f"interrupted. {state}")
         return 130
     return 0
 

@@ -7,6 +7,10 @@ from typing import Any
 DEVICES = ("auto", "cpu", "cuda")
 FOLDER, FOLDER_OR_FILE = "the model's folder", "the model's folder, or an exported file"
 DATA_HELP = "a folder with a subfolder per class, a CSV with a label column, or an .npz with x and y"
+LESSON_FLAGS: dict[str, dict[str, Any]] = {
+    "--replace": {"action": "store_true", "help": "teach the task afresh"},
+    "--force": {"action": "store_true", "help": "commit even if earlier samples get clearly worse"},
+}
 
 
 def parser() -> ArgumentParser:
@@ -19,7 +23,7 @@ def parser() -> ArgumentParser:
         sub = commands.add_parser(name, help=summary, description=summary, allow_abbrev=False)
         if model:
             sub.add_argument("model", metavar="MODEL", help=model)
-        if name != "demo":
+        if name not in ("demo", "serve"):
             sub.add_argument("--json", action="store_true", help="print the result as JSON")
         if devices:
             sub.add_argument("--device", choices=devices, default="auto", help="default: CUDA if there is a GPU")
@@ -53,6 +57,13 @@ def parser() -> ArgumentParser:
     rollback = command("rollback", "go back to an earlier version; this can itself be undone", devices=())
     rollback.add_argument("version", nargs="?", type=int, metavar="VERSION", help="default: the one before the newest")
 
+    serve = command("serve", "predict from live sensors, and learn in the field", model=None, devices=())
+    serve.add_argument("config", metavar="CONFIG.toml")
+    serve.add_argument("--check", action="store_true", help="only check the file")
+
+    summary = "record samples and run lessons on a running daemon"
+    _teach(commands.add_parser("teach", help=summary, description=summary))
+
     command("doctor", "check the board, its packages and its devices", model=None, devices=())
     return root
 
@@ -62,8 +73,7 @@ def _learn(learn: ArgumentParser) -> None:
     learn.add_argument("data", metavar="DATA", help=DATA_HELP)
     groups: dict[str, dict[str, dict[str, Any]]] = {
         "this lesson": {
-            "--replace": {"action": "store_true", "help": "teach the task afresh"},
-            "--force": {"action": "store_true", "help": "commit even if earlier samples get clearly worse"},
+            **LESSON_FLAGS,
             "--memory": {"metavar": "SIZE", "help": "such as 1GiB (default: most of what is available)"},
             "--disk": {"metavar": "SIZE", "help": "for temporary files (default: 8GiB, or half the free space)"},
             "--epochs": {"type": int, "metavar": "N", "help": "passes over the data (default: chosen from its size)"},
@@ -86,6 +96,36 @@ def _learn(learn: ArgumentParser) -> None:
         group = learn.add_argument_group(title)
         for flag, settings in options.items():
             group.add_argument(flag, **settings)
+
+
+def _teach(teach: ArgumentParser) -> None:
+    actions = teach.add_subparsers(dest="action", required=True, metavar="ACTION")
+
+    def action(name: str, summary: str) -> ArgumentParser:
+        sub = actions.add_parser(name, help=summary, description=summary, allow_abbrev=False)
+        sub.add_argument("--model", metavar="NAME", help="as the config calls it; needed if there are several")
+        sub.add_argument("--socket", metavar="PATH", help="default: ./edgecl.sock, or else /run/edgecl/edgecl.sock")
+        sub.add_argument("--json", action="store_true", help="print results as JSON")
+        return sub
+
+    record = action("record", "record one class from the live source, and learn it")
+    record.add_argument("task", metavar="TASK")
+    record.add_argument("label", metavar="CLASS")
+    record.add_argument("--seconds", type=float, metavar="S", help="default: 5")
+    record.add_argument("--samples", type=int, metavar="N", help="stop after this many")
+    record.add_argument("--later", action="store_true", help="only record, and leave the lesson to `teach learn`")
+
+    learn = action("learn", "learn a task's waiting recordings")
+    learn.add_argument("task", metavar="TASK")
+    for flag in ("--replace", "--force"):
+        learn.add_argument(flag, **LESSON_FLAGS[flag])
+
+    for name, summary in (("follow", "show a lesson's progress"), ("cancel", "stop a lesson; its recordings stay")):
+        action(name, summary).add_argument("lesson", nargs="?", type=int, metavar="LESSON", help="default: the current")
+    action("discard", "delete a recording that is not learned yet").add_argument("recording", type=int, metavar="N")
+    action("tasks", "choose the tasks that run").add_argument("tasks", nargs="*", metavar="TASK", help="default: all")
+    action("watch", "print predictions as they are made")
+    action("status", "show sources, recordings and lessons")
 
 
 def _tasks(command: ArgumentParser) -> None:

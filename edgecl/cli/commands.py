@@ -3,6 +3,7 @@
 import json
 from argparse import Namespace
 from collections.abc import Callable, Iterable
+from pathlib import Path
 from typing import TypeVar
 
 from edgecl.cli import demo, text
@@ -14,6 +15,10 @@ from edgecl.report import Progress
 from edgecl.results import Result
 
 R = TypeVar("R", bound=Result)
+
+
+def run(arguments: Namespace, progress: Progress | None) -> None:
+    COMMANDS[arguments.command](arguments, progress)
 
 
 def _learn(arguments: Namespace, progress: Progress | None) -> None:
@@ -58,6 +63,15 @@ def _rollback(arguments: Namespace, progress: Progress | None) -> None:
     _show(arguments, Model(arguments.model).rollback(arguments.version), text.version)
 
 
+def _serve(arguments: Namespace, progress: Progress | None) -> None:
+    from edgecl.service import config, daemon
+
+    if arguments.check:
+        print(f"The config is sound. Its models: {', '.join(config.read(Path(arguments.config)).models)}.")
+    else:
+        daemon.serve(Path(arguments.config))
+
+
 def _doctor(arguments: Namespace, progress: Progress | None) -> None:
     _show(arguments, checkup := examine(), text.checkup)
     if problems := [finding.subject for finding in checkup.findings if finding.is_problem]:
@@ -84,5 +98,6 @@ COMMANDS = {
     "status": _status,
     "export": _export,
     "rollback": _rollback,
+    "serve": _serve,
     "doctor": _doctor,
 }

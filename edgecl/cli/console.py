@@ -5,18 +5,12 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from edgecl.report import Progress, log
-
-
-def printable(text: object) -> str:
-    """A file's name may hold anything, terminal escapes included."""
-    return "".join(character if character.isprintable() else repr(character)[1:-1] for character in str(text))
+from edgecl.errors import describe
+from edgecl.report import Progress, log, printable
 
 
 def error(message: object) -> None:
-    if isinstance(message, OSError) and message.strerror:
-        message = ": ".join(map(str, filter(None, (message.filename, message.strerror))))
-    print(f"edgecl: {printable(message)}", file=sys.stderr)
+    print(f"edgecl: {printable(describe(message))}", file=sys.stderr)
 
 
 class _Warnings(logging.Handler):

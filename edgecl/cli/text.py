@@ -1,9 +1,9 @@
 """Results as lines for people to read."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
 
-from edgecl.cli.console import printable
-from edgecl.report import listing
+from edgecl.report import listing, printable
 from edgecl.results import Checkup, Evaluation, Export, Lesson, Prediction, Status, Version
 from edgecl.units import show_bytes
 
@@ -54,7 +54,7 @@ def evaluation(result: Evaluation, kind: str = "samples") -> Iterator[str]:
                 ", ".join(f"{answer} ({count})" for count, answer in wrong[:3]),
             )
         )
-    yield from _table("<>><", ("class", "recall", "samples", "taken for"), rows)
+    yield from table("<>><", ("class", "recall", "samples", "taken for"), rows)
     if len(shown) < len(recall):
         yield f"These are the {len(shown)} weakest of {len(recall)} classes; --json has them all."
     yield ""
@@ -63,9 +63,11 @@ def evaluation(result: Evaluation, kind: str = "samples") -> Iterator[str]:
 
 
 def prediction(result: Prediction) -> Iterator[str]:
-    yield printable(
-        f"{result.input}  {result.task}: {result.label} ({result.scores[result.label]:.1%})  on {result.device}"
-    )
+    yield printable(f"{result.input}  {result.task}: {verdict(vars(result))}  on {result.device}")
+
+
+def verdict(answer: Mapping[str, Any]) -> str:
+    return f"{answer['label']} ({answer['scores'][answer['label']]:.1%})"
 
 
 def status(result: Status) -> Iterator[str]:
@@ -73,11 +75,11 @@ def status(result: Status) -> Iterator[str]:
     yield f"{result.weights:,} weights of at most {result.max_weights:,}. Keeps up to {result.keep} samples a class."
     yield ""
     tasks = [(task.name, str(task.lessons), f"{task.weights:,}", listing(task.classes)) for task in result.tasks]
-    yield from _table("<>><", ("task", "lessons", "weights", "classes"), tasks)
+    yield from table("<>><", ("task", "lessons", "weights", "classes"), tasks)
     yield ""
     yield from layers(result)
     yield ""
-    yield from _table(
+    yield from table(
         "><<",
         ("version", "created", "change"),
         [(str(old.version), old.created, old.change) for old in result.versions],
@@ -91,7 +93,7 @@ def layers(result: Status) -> Iterator[str]:
         owned = layer.filters - layer.free
         bar = ("#" * round(owned * scale)).ljust(round(layer.filters * scale), ".")
         rows.append((layer.name, bar, str(owned), str(layer.free), f"+{layer.filters - layer.initial}"))
-    yield from _table("<<>>>", ("layer", "# owned  . free", "owned", "free", "grown"), rows)
+    yield from table("<<>>>", ("layer", "# owned  . free", "owned", "free", "grown"), rows)
 
 
 def export(result: Export) -> Iterator[str]:
@@ -115,7 +117,7 @@ def version(result: Version) -> Iterator[str]:
     yield f"Version {result.version}: {result.change}."
 
 
-def _table(alignments: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
+def table(alignments: str, headings: Sequence[str], rows: Sequence[Sequence[str]]) -> Iterator[str]:
     widths = [max(map(len, column)) for column in zip(headings, *rows, strict=True)]
     for row in (headings, *rows):
         yield "  ".join(

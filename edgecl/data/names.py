@@ -33,7 +33,7 @@ def choose_tasks(names: str | Iterable[str] | None, known: Collection[str]) -> l
         raise InputError("the list of tasks is empty; leave it out to mean all of them.")
     for name in chosen:
         if name not in known:
-            raise InputError(f"the model has no task {name!r}; it has {listing(known, 20)}.")
+            raise InputError(f"the model has no task {name!r}; it has {listing(known, 20) or 'none yet'}.")
     return list(dict.fromkeys(chosen))
 
 

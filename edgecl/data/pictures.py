@@ -20,15 +20,20 @@ MOST_PIXELS = 120_000_000
 
 def prepare(picture: Image.Image, spec: Pictures, name: str) -> NDArray[np.uint8]:
     """Decode, turn upright, crop and resize to (height, width, 3) RGB."""
-    picture = _upright(picture)
+    picture = upright(picture)
     if spec.crop:
+        require_crop_within(picture, spec, name)
         x, y, width, height = spec.crop
-        if x + width > picture.width or y + height > picture.height:
-            raise InputError(
-                f"the crop {x},{y},{width},{height} reaches outside {name}, which is {picture.width}x{picture.height}."
-            )
         picture = picture.crop((x, y, x + width, y + height))
     return np.asarray(_opaque(picture).resize((spec.width, spec.height), Image.Resampling.BILINEAR).convert("RGB"))
+
+
+def require_crop_within(picture: Image.Image, spec: Pictures, name: str) -> None:
+    x, y, width, height = spec.crop or (0, 0, 0, 0)
+    if x + width > picture.width or y + height > picture.height:
+        raise InputError(
+            f"the crop {x},{y},{width},{height} reaches outside {name}, which is {picture.width}x{picture.height}."
+        )
 
 
 def open_picture(path: Path) -> Image.Image:
@@ -55,7 +60,8 @@ def decoding_bytes(picture: Image.Image) -> int:
     return picture.width * picture.height * 4 * (2 if picture.mode in ("L", "RGB") else 4)
 
 
-def _upright(picture: Image.Image) -> Image.Image:
+def upright(picture: Image.Image) -> Image.Image:
+    """Decoded, and turned as its EXIF data says."""
     try:
         picture.load()
         return ImageOps.exif_transpose(picture) if picture.getexif().get(ExifTags.Base.Orientation, 1) != 1 else picture

@@ -6,18 +6,21 @@ from itertools import chain, islice
 from pathlib import Path
 from typing import Any
 
+import numpy as np
 from PIL import Image
 
 from edgecl.data import arrays, decoding, folders
 from edgecl.data.sensor import signals, tables
 from edgecl.data.source import Data, Item, Sample, Source
-from edgecl.data.spec import InputSpec, Pictures, Signals
+from edgecl.data.spec import InputSpec, Pictures, Signals, takes_the_same
 from edgecl.errors import InputError, UnreadableError
 from edgecl.report import Report
 
 
 def open_labelled(data: Data, spec: InputSpec | None, report: Report) -> Source:
     """`spec` is None for a model that does not exist yet."""
+    if isinstance(data, Source):
+        return data
     if isinstance(data, str | os.PathLike):
         path = _existing(data)
         if path.is_dir():
@@ -68,7 +71,13 @@ def holds_signals(source: Source, *, flat_arrays_too: bool) -> bool:
 def read(source: Source, spec: InputSpec, report: Report, room: decoding.Room | None = None) -> Iterator[Sample]:
     """Damaged items are named and skipped. It is an error if nothing else is left."""
     items = report.track("reading", source.items, source.count)
-    if isinstance(spec, Pictures):
+    if source.prepared_for:
+        if not takes_the_same(spec, source.prepared_for):
+            raise InputError(f"{source.name} holds {source.prepared_for}, and the model takes {spec}.")
+        samples: Iterator[Sample] = (
+            Sample(item.name, np.asarray(item.content), item.label, item.recording) for item in items
+        )
+    elif isinstance(spec, Pictures):
         samples = decoding.samples(items, spec, report, room)
     else:
         samples = _windows(items, source, spec, report)

@@ -10,6 +10,8 @@ from typing import Any
 from numpy.typing import NDArray
 from PIL import Image
 
+from edgecl.data.spec import InputSpec
+
 Data = str | os.PathLike[str] | tuple[Any, Any] | Iterable[tuple[Any, Any]] | Any
 """A folder, CSV or .npz file, arrays (x, y), a torch Dataset, or an iterable of (x, y) chunks."""
 
@@ -41,6 +43,7 @@ class Source:
     count: int | None = None
     classes: tuple[str, ...] = ()  # in order, where they are known beforehand
     labelled: bool = True
+    prepared_for: InputSpec | None = None  # the items are arrays that have been cropped, resized or cut already
 
     def peek(self, count: int) -> list[Item]:
         """The first items, which stay in the source."""

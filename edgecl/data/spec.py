@@ -7,7 +7,7 @@ import numpy as np
 
 from edgecl.errors import InputError
 
-SIDES = range(8, 513)
+SIDES, DEFAULT_SIDE = range(8, 513), 96
 WINDOWS = range(8, 8193)
 MOST_CHANNELS = 256
 
@@ -85,6 +85,11 @@ class Signals(msgspec.Struct, frozen=True, kw_only=True, tag="signals", tag_fiel
 
 
 InputSpec = Pictures | Signals
+
+
+def takes_the_same(one: InputSpec, other: InputSpec) -> bool:
+    """Whether samples made for the one suit the other. The ranges that lessons measure do not matter."""
+    return str(one) == str(other)
 
 
 def batch_size(spec: InputSpec) -> int:

@@ -46,13 +46,7 @@ def export(
             report.warn(
                 f"INT8 is calibrated and checked on only {chosen.distinct} sample(s); --calibrate DATA gives it more"
             )
-        metadata = Metadata(
-            model_version=manifest.version,
-            precision=precision,
-            input=manifest.input,
-            preprocessing=manifest.input.rule,
-            classes={task.name: task.classes for task in tasks},
-        )
+        metadata = Metadata.of(manifest, tasks, precision)
         content, expected = _graph_and_scores(store, tasks, metadata, chosen, device)
 
     if is_engine := path.suffix.lower() == ENGINE:

@@ -18,6 +18,7 @@ from edgecl.learning.intake import Intake
 from edgecl.learning.lesson import Taught, Teacher
 from edgecl.learning.options import Options
 from edgecl.learning.plan import Plan
+from edgecl.memory import most_resident_bytes
 from edgecl.network.execute import Protected, choose_device
 from edgecl.report import Report, listing
 from edgecl.results import Evaluation, Lesson
@@ -31,7 +32,7 @@ GPU_BATCH_FACTOR = 8
 
 def learn(store: Store, name: str, data: Data, options: Options, report: Report) -> Lesson:
     started, device = time.perf_counter(), choose_device(options.device)
-    high_water = machine.most_resident_bytes()
+    high_water = most_resident_bytes()
     machine.start_gpu(device)  # before anything else does, so that its cost is seen
     with store.writing():
         before, source = _open(store, name, data, options, report)
@@ -51,7 +52,7 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
                     raise refusal(name, earlier)
                 gate.question_labels(report)
             _flag_weak_classes(store, task, taught.held_out, report)
-            after = store.commit(taught.manifest, f"{'teach more of' if past else 'learn'} {name}")
+            after = store.commit(taught.manifest, f"{'teach more of' if past else 'learn'} {name}{options.note}")
 
     growth = {layer: after.filters(layer) - before.filters(layer) for layer in after.free}
     return Lesson(
@@ -100,6 +101,7 @@ def _plan(
         footprint.estimate(manifest, backbone, classes=classes, is_further=past is not None),
         memory=None if options.memory is None else parse_bytes(options.memory),
         disk=None if options.disk is None else parse_bytes(options.disk),
+        elsewhere=options.memory_elsewhere,
         forward_batch=batch_size(manifest.input) * (GPU_BATCH_FACTOR if backbone.device.type == "cuda" else 1),
         folder=store.files.folder,
         device=backbone.device,

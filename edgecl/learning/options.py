@@ -4,9 +4,12 @@ import math
 import os
 from dataclasses import dataclass
 from numbers import Integral
+from pathlib import Path
 
-from edgecl.data.spec import Crop
+from edgecl.data.sensor import columns
+from edgecl.data.spec import Crop, Signals
 from edgecl.errors import InputError
+from edgecl.store.manifest import Manifest
 from edgecl.units import parse_bytes
 
 
@@ -29,6 +32,8 @@ class Options:
     epochs: int | None = None
     seed: int = 0
     device: str = "auto"
+    memory_elsewhere: int = 0  # bytes of the budget that other processes hold
+    note: str = ""  # added to the version's description
 
     def __post_init__(self) -> None:
         for name, least in (("window", 1), ("epochs", 1), ("seed", 0), ("keep", 0), ("max_weights", 1)):
@@ -45,3 +50,25 @@ class Options:
             raise InputError(f"rate must be a number of readings a second; got {self.rate!r}.")
         for amount in (self.memory, self.disk):
             parse_bytes(amount or 0)
+
+    @property
+    def backbone_file(self) -> Path | None:
+        return None if self.backbone is None or self.backbone in ("resnet18", "scratch") else Path(self.backbone)
+
+    def contradictions(self, manifest: Manifest) -> list[str]:
+        """The options that differ from what the model's first lesson fixed. A backbone's file is not compared."""
+        spec = manifest.input
+        fixed: dict[str, object] = {"backbone": manifest.backbone_name}
+        if isinstance(spec, Signals):
+            fixed |= {"window": spec.window, "rate": spec.rate_hz, "channels": [*map(columns.key, spec.channels)]}
+        else:
+            fixed |= {"size": (spec.width, spec.height), "crop": spec.crop}
+        given = {name: getattr(self, name) for name in ("size", "crop", "window", "rate")}
+        given["channels"] = self.channels and [*map(columns.key, self.channels)]
+        given["backbone"] = None if self.backbone_file else self.backbone
+        return [name for name, value in given.items() if value is not None and value != fixed.get(name)]
+
+
+def contradicts(manifest: Manifest) -> str:
+    fixed = f"{manifest.input}; backbone {manifest.backbone_name}"
+    return f"differs from what this model's first lesson fixed ({fixed}). Leave it out, or start a new model."

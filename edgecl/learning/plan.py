@@ -8,10 +8,11 @@ from pathlib import Path
 import torch
 
 from edgecl.data.rows import Rows
-from edgecl.errors import EdgeclError, InputError
+from edgecl.errors import EdgeclError, InputError, ShortageError
 from edgecl.learning import machine
 from edgecl.learning.footprint import Footprint
 from edgecl.learning.trainer import TRAIN_BATCH
+from edgecl.memory import available_bytes, most_resident_bytes, release_freed_memory, resident_bytes
 from edgecl.results import Memory
 from edgecl.units import MIB, show_bytes
 
@@ -35,17 +36,18 @@ class Plan:
         *,
         memory: int | None,
         disk: int | None,
+        elsewhere: int = 0,
         forward_batch: int,
         folder: Path,
         device: torch.device,
     ) -> None:
         self._device, self._folder = device, folder
         self._rows: weakref.WeakSet[Rows] = weakref.WeakSet()
-        self._gpu_context = machine.start_gpu(device)
-        machine.release_freed_memory()
+        self._not_resident = elsewhere + machine.start_gpu(device)
+        release_freed_memory()
         self._peak = 0
         start = self._used()
-        self.budget = start + int(SHARE_OF_AVAILABLE * machine.available_bytes()) if memory is None else memory
+        self.budget = start + int(SHARE_OF_AVAILABLE * available_bytes()) if memory is None else memory
 
         self._disk = min(MOST_DISK if disk is None else disk, shutil.disk_usage(folder).free // 2)
         self._footprint, self._capacity = footprint, min(MOST_SPOOLED, self._disk // footprint.spooled)
@@ -55,7 +57,8 @@ class Plan:
         if (least := start + footprint.working(1, SMALLEST_TRAIN_BATCH)) > self.budget:
             given = f"{'the available memory' if memory is None else 'a memory budget'} of {show_bytes(self.budget)}"
             smallest = show_bytes(math.ceil(least / (16 * MIB) + 0.5) * 16 * MIB)  # start-up varies from run to run
-            raise InputError(f"{given} is too small for this lesson; the smallest that works is {smallest}.")
+            error = ShortageError if memory is None else InputError
+            raise error(f"{given} is too small for this lesson; the smallest that works is {smallest}.")
         while start + footprint.working(self.forward_batch, SMALLEST_TRAIN_BATCH) > self.budget:
             self.forward_batch //= 2
         while start + footprint.working(1, self.train_batch) > self.budget:
@@ -74,7 +77,7 @@ class Plan:
         if self._capacity < kept + FEWEST_SPOOLED:
             rows = max(kept, self._footprint.most_kept) + FEWEST_SPOOLED
             needed = f"{math.ceil(rows * self._footprint.spooled / MIB)}MiB"
-            raise InputError(
+            raise ShortageError(
                 f"this lesson needs {needed} for temporary files and may use {show_bytes(self._disk)}: "
                 "--disk, or half of the free space if that is less."
             )
@@ -86,7 +89,7 @@ class Plan:
 
     def make_room(self, needed: int = 0) -> bool:
         """Whether `needed` more bytes fit, after moving the caches to disk if that is what it takes."""
-        for relieve in (machine.release_freed_memory, self._spill):
+        for relieve in (release_freed_memory, self._spill):
             if self._used() + needed <= self.budget - MARGIN:
                 return True
             relieve()
@@ -124,7 +127,7 @@ class Plan:
 
     def outcome(self, earlier_high_water: int) -> Memory:
         """The kernel's mark covers the whole life of the process, so it counts only if the lesson raised it."""
-        high_water = machine.most_resident_bytes()
+        high_water = most_resident_bytes()
         peak = max(self._peak, high_water if high_water > earlier_high_water else 0)
         return Memory(budget=self.budget, planned=self._planned + self._cached, peak=peak)
 
@@ -135,10 +138,10 @@ class Plan:
         self._rows_in_memory = 0
         for rows in self._rows:
             rows.spill()
-        machine.release_freed_memory()
+        release_freed_memory()
 
     def _used(self) -> int:
         gpu = torch.cuda.memory_reserved(self._device) if self._device.type == "cuda" else 0
-        used = machine.resident_bytes() + self._gpu_context + gpu
+        used = resident_bytes() + self._not_resident + gpu
         self._peak = max(self._peak, used)
         return used

@@ -1,11 +1,13 @@
 """What an exported file says about itself, so that it can be used with nothing else at hand."""
 
+from collections.abc import Iterable
 from typing import Literal, TypeVar
 
 import msgspec
 
 from edgecl.data.spec import InputSpec
 from edgecl.errors import InputError
+from edgecl.store.manifest import Manifest, Task
 
 KEY = "edgecl"
 FORMAT = 1
@@ -25,6 +27,16 @@ class Metadata(Versioned, frozen=True, kw_only=True):
     preprocessing: str
     classes: dict[str, tuple[str, ...]]
     """For each task, in the order of its scores."""
+
+    @classmethod
+    def of(cls, manifest: Manifest, tasks: Iterable[Task], precision: Precision) -> "Metadata":
+        return cls(
+            model_version=manifest.version,
+            precision=precision,
+            input=manifest.input,
+            preprocessing=manifest.input.rule,
+            classes={task.name: task.classes for task in tasks},
+        )
 
 
 V = TypeVar("V", bound=Versioned)

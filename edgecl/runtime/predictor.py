@@ -25,11 +25,19 @@ class Predictor(Answering):
     """Loads an .onnx or .engine file once. `predict` and `evaluate` work as a Model's do, and threads may share it.
 
     `device` is "auto", "cpu", "cuda" or "tensorrt"; afterwards the attribute names the one really in use.
+    `threads` limits the CPU threads, and lets them sleep between samples, for a board that has other work.
     An engine that must be rebuilt raises StaleEngineError; `edgecl.load` rebuilds it instead.
     """
 
-    def __init__(self, path: str | os.PathLike[str], *, device: str = "auto", progress: Progress | None = None) -> None:
-        self._backend, self._lock, self.progress = _open(Path(path), device), threading.Lock(), progress
+    def __init__(
+        self,
+        path: str | os.PathLike[str],
+        *,
+        device: str = "auto",
+        threads: int | None = None,
+        progress: Progress | None = None,
+    ) -> None:
+        self._backend, self._lock, self.progress = _open(Path(path), device, threads), threading.Lock(), progress
         self.device, self.metadata = self._backend.device, self._backend.metadata
 
     def scores(self, samples: NDArray[Any]) -> dict[str, Floats]:
@@ -43,7 +51,7 @@ class Predictor(Answering):
         with self._lock:  # the buffers are reused
             return self._backend(np.ascontiguousarray(samples))
 
-    def _answerer(self, tasks: str | Iterable[str] | None) -> Answerer:
+    def answerer(self, tasks: str | Iterable[str] | None) -> Answerer:
         classes = self.metadata.classes
         return Answerer(
             self.metadata.input,
@@ -53,11 +61,11 @@ class Predictor(Answering):
         )
 
 
-def _open(path: Path, device: str) -> Session | Engine:
+def _open(path: Path, device: str, threads: int | None) -> Session | Engine:
     if not (path.is_file() or sidecar.path_for(path).is_file()):
         raise InputError(f"{path} does not exist; `edgecl export` writes one.")
     if path.suffix.lower() != ENGINE:
-        return Session(path, device)
+        return Session(path, device, threads)
     if device not in ("auto", "cuda", "tensorrt"):
         raise InputError(f"an engine runs only on a GPU, not on device {device!r}; use an .onnx export.")
     described = sidecar.read(path)

@@ -15,15 +15,20 @@ PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "te
 _PROVIDER_OPTIONS = {"cuda": {"use_tf32": "0"}}  # TF32 rounds to 10 bits
 
 
+def require_provider(device: str) -> None:
+    if PROVIDERS[device] not in require("onnxruntime").get_available_providers():
+        raise InputError(f"device {device} was asked for, but this ONNX Runtime lacks it; see `edgecl doctor`.")
+
+
 class Session:
     """`device` is where it really runs. "auto" takes CUDA if it works, and otherwise the CPU."""
 
-    def __init__(self, model: Path | bytes, device: str) -> None:
+    def __init__(self, model: Path | bytes, device: str, threads: int | None = None) -> None:
         if device not in ("auto", *PROVIDERS):
             raise InputError(f"device must be auto, cpu, cuda or tensorrt, not {device!r}.")
         self._ort = require("onnxruntime")
         name = "the export" if isinstance(model, bytes) else model
-        self._session = self._open(model, name, "cuda" if device == "auto" else device)
+        self._session = self._open(model, name, "cuda" if device == "auto" else device, threads)
         # ONNX Runtime falls back to the CPU when a provider fails to start.
         self.device = next(key for key, provider in PROVIDERS.items() if provider == self._session.get_providers()[0])
         if device not in ("auto", self.device):
@@ -42,10 +47,13 @@ class Session:
         self._session.run_with_iobinding(binding)
         return {task: buffer.numpy().copy() for task, buffer in scores.items()}
 
-    def _open(self, model: Path | bytes, name: object, device: str) -> Any:
+    def _open(self, model: Path | bytes, name: object, device: str, threads: int | None) -> Any:
         ort = self._ort
         options = ort.SessionOptions()
         options.log_severity_level = 3
+        if threads:
+            options.intra_op_num_threads = threads
+            options.add_session_config_entry("session.intra_op.allow_spinning", "0")
         fallbacks = list(PROVIDERS)[list(PROVIDERS).index(device) :: -1]
         providers = [
             (PROVIDERS[key], _PROVIDER_OPTIONS.get(key, {}))

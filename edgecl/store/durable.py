@@ -3,6 +3,7 @@
 import os
 import uuid
 from collections.abc import Mapping
+from contextlib import suppress
 from pathlib import Path
 
 from edgecl.errors import InputError
@@ -30,7 +31,8 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
     partials = {path: path.with_name(f".{uuid.uuid4().hex}{PARTIAL}") for path in contents}
     try:
         for path, partial in partials.items():
-            with partial.open("wb") as file:
+            with partial.open("xb") as file:
+                hand_over(file.fileno(), path.parent)
                 file.write(contents[path])
                 file.flush()
                 os.fsync(file.fileno())
@@ -39,6 +41,28 @@ def write_together(contents: Mapping[Path, bytes]) -> None:
     finally:
         for partial in partials.values():
             partial.unlink(missing_ok=True)
+
+
+def remove_partials(folder: Path) -> None:
+    """What a killed writer left. For the folder's only writer."""
+    for partial in folder.glob(f".*{PARTIAL}"):
+        partial.unlink()
+
+
+def make_folder(folder: Path) -> None:
+    """With any missing parents. Once this returns, a power cut cannot undo it."""
+    if not folder.is_dir():
+        make_folder(folder.parent)
+        folder.mkdir(exist_ok=True)
+        hand_over(folder, folder.parent)
+        sync_folder(folder.parent)
+
+
+def hand_over(made: Path | int, folder: Path) -> None:
+    """What root makes in a user's folder becomes that user's, so that `sudo edgecl` does not lock a service out."""
+    if os.geteuid() == 0 and (owner := folder.stat()).st_uid != 0:
+        with suppress(PermissionError):  # a FAT card has no owners
+            os.chown(made, owner.st_uid, owner.st_gid, follow_symlinks=isinstance(made, int))
 
 
 def sync_folder(folder: Path) -> None:

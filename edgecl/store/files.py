@@ -1,7 +1,7 @@
 """Slices, heads and kept samples as safetensors files named by their SHA-256."""
 
 import hashlib
-from collections.abc import Mapping, Sequence
+from collections.abc import Container, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from typing import Any
@@ -64,6 +64,18 @@ class TensorFiles:
         return {slice_id: self.slice(slice_id) for slice_id in reached}, {
             task.name: self.head(task.head) for task in tasks
         }
+
+    def put_samples(self, values: NDArray[Any], description: object) -> str:
+        return self._put({"values": values}, description)
+
+    def samples(self, file_id: str) -> NDArray[Any]:
+        return self._get(file_id)[0]["values"]
+
+    def keep_only(self, file_ids: Container[str]) -> None:
+        durable.remove_partials(self.folder)
+        for path in self.folder.glob("[0-9a-f]" * 64 + SUFFIX):
+            if path.stem not in file_ids:
+                path.unlink()
 
     def verify(self, file_id: str) -> None:
         path, digest = self.path(file_id), hashlib.sha256()

@@ -3,6 +3,7 @@
     edgecl.lock              held by the writer, and says who that is
     versions/<number>.json   a manifest; the highest number is the model
     tensors/<sha256>.safetensors
+    service/                 the daemon's: samples that are not learned yet, its lessons, and engines
 
 A reader holds a shared lock on its manifest. Pruning passes over locked manifests and deletes
 only files that no remaining manifest names, so nothing vanishes from under a reader.
@@ -20,7 +21,7 @@ import msgspec
 
 from edgecl.errors import BusyError, DamagedModelError, InputError
 from edgecl.store import durable
-from edgecl.store.files import SUFFIX, TensorFiles, damaged
+from edgecl.store.files import TensorFiles, damaged
 from edgecl.store.manifest import Manifest, decode, encode
 
 VERSIONS_KEPT = 10
@@ -32,6 +33,7 @@ class Store:
         self.files = TensorFiles(root / "tensors")
         self._manifests = root / "versions"
         self._lock = root / "edgecl.lock"
+        self.service = root / "service"
 
     def versions(self) -> list[int]:
         return sorted(int(path.stem) for path in self._manifests.glob("[0-9]" * 8 + ".json"))
@@ -66,17 +68,19 @@ class Store:
     @contextmanager
     def writing(self) -> Iterator[None]:
         """Be the only writer. Whatever the block does not commit is removed, a new folder included."""
-        is_new = self._make_root()
-        with self._lock.open("a+") as lock:
+        is_new = self.make_root()
+        # Not through a link, since root may be writing in a folder that someone else controls.
+        with open(self._lock, "a+", opener=lambda path, flags: os.open(path, flags | os.O_NOFOLLOW, 0o666)) as lock:
+            durable.hand_over(lock.fileno(), self.root)
             if not _try_lock(lock, fcntl.LOCK_EX, self._lock):
                 lock.seek(0)
                 holder = lock.read().strip() or "another process"
                 raise BusyError(f"{self.root} is being written by {holder}. Try again when it has finished.")
             try:
                 lock.truncate(0)
-                print(f"process {os.getpid()} since {_now()}", file=lock, flush=True)
-                self._manifests.mkdir(exist_ok=True)
-                self.files.folder.mkdir(exist_ok=True)
+                os.write(lock.fileno(), f"process {os.getpid()} since {now()}\n".encode())
+                durable.make_folder(self._manifests)
+                durable.make_folder(self.files.folder)
                 self.prune()
                 yield
             finally:
@@ -88,9 +92,9 @@ class Store:
     def commit(self, manifest: Manifest, change: str) -> Manifest:
         """Make `manifest` the newest version. Its files reach the disk before it does."""
         version = max(self.versions(), default=0) + 1
-        manifest = msgspec.structs.replace(manifest, version=version, created=_now(), change=change)
+        manifest = msgspec.structs.replace(manifest, version=version, created=now(), change=change)
         durable.sync_folder(self.files.folder)
-        if version == 1:
+        if version == 1:  # an earlier try may have been killed between making a folder and syncing it
             durable.sync_folder(self.root)
             durable.sync_folder(self.root.resolve().parent)
         durable.write(self._manifest_path(version), encode(manifest))
@@ -119,16 +123,12 @@ class Store:
                 if _try_lock(file, fcntl.LOCK_EX, path):
                     path.unlink()
                     durable.sync_folder(self._manifests)
-        for partial in self.root.glob(f"*/.*{durable.PARTIAL}"):
-            partial.unlink()
+        durable.remove_partials(self._manifests)
 
         manifests = self.history()
         if len(manifests) < len(self.versions()):
             return  # a damaged manifest may yet be restored, and then needs its files
-        named = set(pending.files if pending else ()).union(*(manifest.files for manifest in manifests))
-        for path in self.files.folder.glob("[0-9a-f]" * 64 + SUFFIX):
-            if path.stem not in named:
-                path.unlink()
+        self.files.keep_only(set(pending.files if pending else ()).union(*(manifest.files for manifest in manifests)))
 
     def _manifest_path(self, version: int) -> Path:
         return self._manifests / f"{version:08}.json"
@@ -141,11 +141,12 @@ class Store:
         problem = "is not an edgecl model" if self.root.exists() else "does not exist"
         raise InputError(f"{self.root} {problem}; `edgecl learn MODEL TASK DATA` creates a model.")
 
-    def _make_root(self) -> bool:
+    def make_root(self) -> bool:
+        """Whether it had to be made."""
         if not self.root.exists():
-            self.root.mkdir(parents=True, exist_ok=True)
+            durable.make_folder(self.root)
             return True
-        if not (self._lock.exists() or self.versions() or _is_empty_folder(self.root)):
+        if not (self._lock.exists() or self.service.exists() or self.versions() or _is_empty_folder(self.root)):
             raise InputError(
                 f"{self.root} is neither an edgecl model nor an empty folder; name a new folder for the model."
             )
@@ -180,5 +181,5 @@ def _is_empty_folder(path: Path) -> bool:
     return path.is_dir() and all(entry.name.startswith(".") or entry.name == "lost+found" for entry in path.iterdir())
 
 
-def _now() -> str:
+def now() -> str:
     return datetime.now(timezone.utc).isoformat(timespec="seconds")

@@ -1,6 +1,5 @@
 """One version of a model, and its JSON form."""
 
-import hashlib
 from collections.abc import Iterable
 from typing import Annotated
 
@@ -8,8 +7,8 @@ import msgspec
 
 from edgecl.data.names import choose_tasks
 from edgecl.data.spec import InputSpec, Pictures
-from edgecl.errors import EdgeclError
 from edgecl.network.blueprints import Blueprint
+from edgecl.store import envelope
 
 FORMAT = 1
 
@@ -86,38 +85,31 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """Owned and free."""
         return _owned(self.slices, layer) + self.free[layer]
 
+    def require_consistent(self) -> None:
+        """Raises ValueError for what a checksum cannot show: that its writer was wrong."""
+        used = {self.backbone, *(slice_id for task in self.tasks for slice_id in task.slices)} - {None}
+        names = [task.name for task in self.tasks]
+        faults = {
+            "a slice is not listed": not used <= self.slices.keys(),
+            "its layers do not match": not self.free or self.free.keys() != self.blueprint.widths.keys(),
+            "a task or a class is listed twice": any(
+                len({*some}) < len(some) for some in (names, *(task.classes for task in self.tasks))
+            ),
+        }
+        for fault in filter(faults.get, faults):
+            raise ValueError(fault)
+
 
 def _owned(slices: dict[str, SliceEntry], layer: str) -> int:
     return sum(entry.filters.get(layer, 0) for entry in slices.values())
 
 
-class _Format(msgspec.Struct):
-    format: int
-
-
-class _Envelope(_Format):
-    sha256: str
-    model: msgspec.Raw
-
-
 def encode(manifest: Manifest) -> bytes:
-    model = msgspec.Raw(msgspec.json.encode(manifest))
-    return msgspec.json.format(msgspec.json.encode(_Envelope(FORMAT, _checksum(model), model))) + b"\n"
+    return envelope.seal(manifest, FORMAT)
 
 
 def decode(content: bytes) -> Manifest:
     """Raises ValueError if the content is damaged."""
-    try:
-        if (number := msgspec.json.decode(content, type=_Format).format) > FORMAT:
-            raise EdgeclError(f"the model is in format {number}, and this edgecl reads up to {FORMAT}. Upgrade edgecl.")
-        envelope = msgspec.json.decode(content, type=_Envelope)
-        if _checksum(envelope.model) != envelope.sha256:
-            raise ValueError("its checksum does not match")
-        return msgspec.json.decode(envelope.model, type=Manifest)
-    except (msgspec.DecodeError, RecursionError) as error:
-        raise ValueError(error) from error
-
-
-def _checksum(model: msgspec.Raw) -> str:
-    """Of the JSON without its white space, so that reformatting is no damage."""
-    return hashlib.sha256(msgspec.json.format(model, indent=-1)).hexdigest()
+    manifest = envelope.unseal(content, Manifest, FORMAT)
+    manifest.require_consistent()
+    return manifest

@@ -1,6 +1,6 @@
 """What `status` tells of a model."""
 
-from collections.abc import Iterator
+from collections.abc import Iterable, Iterator
 
 from edgecl.errors import DamagedModelError
 from edgecl.report import listing
@@ -11,7 +11,10 @@ from edgecl.store.manifest import Manifest
 
 def status(store: Store) -> Status:
     with store.reading() as manifest:
-        damaged = tuple(_damage(store, manifest))
+        return describe(store, manifest, _damage(store, manifest))
+
+
+def describe(store: Store, manifest: Manifest, damaged: Iterable[str]) -> Status:
     initial = manifest.blueprint.widths
     return Status(
         version=manifest.version,
@@ -29,7 +32,7 @@ def status(store: Store) -> Status:
             for layer, free in manifest.free.items()
         ),
         versions=tuple(map(version, store.history())),
-        damaged=damaged,
+        damaged=tuple(damaged),
     )
 
 

@@ -54,8 +54,12 @@ def window(recordings: Sequence[Recording], channels: Sequence[str], rate_hz: fl
         )
     if isinstance(recordings[0], ArrayRecording) and fit in WINDOWS:
         return fit
+    return min(fit, ideal_window(rate_hz))
+
+
+def ideal_window(rate_hz: float | None) -> int:
     ideal = round(WINDOW_SECONDS * rate_hz) if rate_hz else UNTIMED_WINDOW
-    return min(fit, max(ideal, SHORTEST_WINDOW), LONGEST_WINDOW)
+    return min(max(ideal, SHORTEST_WINDOW), LONGEST_WINDOW)
 
 
 def _spelled_as_in(recording: Recording, asked: Sequence[str]) -> tuple[str, ...]:

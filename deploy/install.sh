@@ -1,0 +1,108 @@
+#!/usr/bin/env bash
+# Installs or upgrades the edgecl service on JetPack 6 or Debian. Run again, it keeps the config, token and models.
+#
+#   sudo deploy/install.sh                  from a checkout, with a network
+#   sudo deploy/install.sh --bundle FOLDER  the same, and then gather all that a board without a network needs
+#   sudo FOLDER/install.sh                  on that board
+#
+# With DESTDIR set, the files go under that folder, and users, packages and systemd are left alone.
+set -euo pipefail
+umask 022
+
+here=$(dirname "$(realpath "$0")")
+root=${DESTDIR:-}
+venv=$root/opt/edgecl
+settings=$root/etc/edgecl
+cache=$root/var/cache/edgecl
+
+fail() {
+    echo "install.sh: $*" >&2
+    exit 2
+}
+
+prepare_system() {
+    [[ $EUID == 0 ]] || fail "run it with sudo."
+    if ! python3 -c 'import ensurepip' 2>/dev/null; then
+        [[ ! -d $here/wheels ]] || fail "this board lacks the package python3-venv."
+        apt-get update && apt-get install --yes python3-venv
+    fi
+    if [[ -e /etc/nv_tegra_release ]] && ! python3 -sc 'import onnxruntime, torch'; then
+        fail "first install NVIDIA's torch and onnxruntime-gpu for all users; see docs/install.md."
+    fi
+    for group in edgecl video render dialout; do
+        groupadd --system --force "$group"
+    done
+    id edgecl &>/dev/null || useradd --system --gid edgecl --home-dir /var/lib/edgecl --shell /usr/sbin/nologin edgecl
+    [[ ${SUDO_USER:-root} == root ]] || usermod --append --groups edgecl "$SUDO_USER"
+}
+
+install_package() {
+    # The board's own torch, TensorRT and OpenCV stay visible, so pip leaves them in place.
+    python3 -m venv --system-site-packages "$venv"
+    local offline=() extra='' wheel
+    if [[ -d $here/wheels ]]; then
+        offline=(--no-index --find-links "$here/wheels")
+        cp "$here"/wheels/edgecl-*.whl "$work"
+    else
+        # From a copy, so that root leaves nothing in the checkout.
+        mkdir "$work/source"
+        cp -r "$here"/../{edgecl,pyproject.toml,README.md,LICENSE} "$work/source"
+        "$venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$work" "$work/source"
+    fi
+    wheel=$(echo "$work"/edgecl-*.whl)
+    "$venv/bin/python" -c 'import cv2' 2>/dev/null || extra='[video]'
+    "$venv/bin/pip" install --quiet "${offline[@]}" "$wheel$extra"
+    "$venv/bin/pip" install --quiet --no-index --no-deps --force-reinstall "$wheel" # its version may be the same
+}
+
+install_backbone() {
+    mkdir -p "$cache"
+    if [[ -d $here/wheels ]]; then
+        [[ ! -d $here/huggingface ]] || cp -a "$here/huggingface" "$cache"
+    elif ! HF_HOME=$cache/huggingface "$venv/bin/python" -c 'from edgecl.network import pretrained; pretrained.download()'; then
+        echo "install.sh: the backbone was not downloaded; the first lesson on pictures will try again." >&2
+    fi
+}
+
+install_service() {
+    mkdir -p "$settings" "$root/var/lib/edgecl" "$root/usr/local/bin"
+    [[ -e $settings/config.toml ]] || install -m 640 "$here/config.toml" "$settings"
+    [[ -s $settings/token ]] || (umask 027 && python3 -c 'import secrets; print(secrets.token_hex(16))' >"$settings/token")
+    install -D -m 644 "$here/edgecl.service" "$root/etc/systemd/system/edgecl.service"
+    ln -sfn /opt/edgecl/bin/edgecl "$root/usr/local/bin/edgecl"
+}
+
+start_service() {
+    chgrp edgecl "$settings"/{config.toml,token}
+    chown edgecl: /var/lib/edgecl
+    chown -R edgecl: "$cache"
+    if [[ -d /run/systemd/system ]]; then
+        systemctl daemon-reload
+        systemctl enable edgecl
+        systemctl restart edgecl || fail "the service did not start; see: journalctl -u edgecl"
+    fi
+    echo "Installed. Name your sensors in $settings/config.toml, log in again, and run: edgecl teach status"
+}
+
+make_bundle() {
+    mkdir -p "$1/wheels"
+    rm -f "$1"/wheels/edgecl-*.whl
+    cp "$work"/edgecl-*.whl "$1/wheels"
+    "$venv/bin/pip" freeze --local --exclude edgecl >"$work/requirements.txt"
+    "$venv/bin/pip" wheel --quiet --no-deps --wheel-dir "$1/wheels" --requirement "$work/requirements.txt"
+    cp "$here"/{install.sh,config.toml,edgecl.service} "$1"
+    [[ ! -d $cache/huggingface ]] || cp -a "$cache/huggingface" "$1"
+}
+
+[[ $# == 0 || ($# == 2 && $1 == --bundle) ]] || fail "usage: install.sh [--bundle FOLDER]"
+bundle=${2:+$(realpath -m "$2")}
+work=$(mktemp -d)
+trap 'rm -rf "$work"' EXIT
+cd "$work" # so that Python imports nothing from wherever this was started
+
+[[ $root ]] || prepare_system
+install_package
+install_backbone
+install_service
+[[ ! $bundle ]] || make_bundle "$bundle"
+[[ $root ]] || start_service

@@ -1,0 +1,166 @@
+"""`edgecl teach`: drive a running daemon."""
+
+import json
+import sys
+import time
+from argparse import Namespace
+from collections.abc import Callable, Iterable, Iterator
+from typing import Any
+
+from edgecl.cli import text
+from edgecl.errors import EdgeclError, InputError
+from edgecl.report import Progress, listing, log, printable
+from edgecl.service.client import Client
+from edgecl.units import show_bytes
+
+POLL_S = 0.05
+LONGEST_S = 600  # the daemon's limit for a recording
+
+
+def run(arguments: Namespace, progress: Progress | None) -> None:
+    getattr(Teaching(arguments, progress), arguments.action)()
+
+
+class Teaching:
+    """A method for each action."""
+
+    def __init__(self, arguments: Namespace, progress: Progress | None) -> None:
+        self._arguments, self._progress = arguments, progress
+        self._daemon = Client(arguments.socket, arguments.model)
+
+    def record(self) -> None:
+        asked = self._arguments
+        seconds = asked.seconds if asked.seconds is not None else LONGEST_S if asked.samples else 5
+        order = {"task": asked.task, "label": asked.label, "seconds": seconds, "samples": asked.samples}
+        take, started = self._daemon.call("POST", "recording", order), time.monotonic()
+        try:
+            while not take["ended"]:
+                time.sleep(POLL_S)
+                take = self._daemon.model_status()["recording"] or take | {
+                    "ended": True,
+                    "error": "the daemon restarted",
+                }
+                if self._progress:
+                    done, total = (
+                        (take["samples"], asked.samples) if asked.samples else (time.monotonic() - started, seconds)
+                    )
+                    self._progress("recording", min(int(done), int(total)), int(total))
+        except KeyboardInterrupt:
+            take = self._daemon.call("DELETE", "recording")
+            self._show(take, _recording)
+            raise
+        if take["samples"]:
+            self._show(take, _recording)
+        if take["error"] or not take["samples"]:
+            reason = take["error"] or f"no sample was complete within {seconds:g} s; see `edgecl teach status`."
+            raise EdgeclError(f"the recording {'was cut short' if take['samples'] else 'is empty'}: {reason}")
+        if not asked.later:
+            self._follow(self._daemon.call("POST", "lessons", {"task": asked.task}))
+
+    def learn(self) -> None:
+        order = {key: getattr(self._arguments, key) for key in ("task", "replace", "force")}
+        self._follow(self._daemon.call("POST", "lessons", order))
+
+    def follow(self) -> None:
+        self._follow(self._daemon.call("GET", f"lessons/{self._lesson_number()}"))
+
+    def cancel(self) -> None:
+        self._show(self._daemon.call("DELETE", f"lessons/{self._lesson_number()}"), _lesson)
+
+    def discard(self) -> None:
+        answer = self._daemon.call("DELETE", f"recordings/{self._arguments.recording}")
+        self._show(answer, lambda _: [f"Discarded recording {self._arguments.recording}."])
+
+    def tasks(self) -> None:
+        answer = self._daemon.call("PUT", "tasks", {"tasks": self._arguments.tasks or None})
+        self._show(answer, lambda _: [f"Active: {listing(answer['active'], 40) or 'none'}"])
+
+    def watch(self) -> None:
+        for answer in self._daemon.predictions():
+            self._show(answer, _prediction)
+
+    def status(self) -> None:
+        status = self._daemon.status()
+        if self._arguments.model:
+            status["models"] = [self._daemon.model_status()]
+        self._show(status, _status)
+
+    def _lesson_number(self) -> int:
+        if self._arguments.lesson is not None:
+            return int(self._arguments.lesson)
+        if not (lessons := self._daemon.model_status()["lessons"]):
+            raise InputError("there are no lessons yet.")
+        return int(next((one for one in lessons if one["state"] in ("running", "paused")), lessons[-1])["id"])
+
+    def _follow(self, lesson: Any) -> None:
+        """Until it ends, or waits for the user. Ctrl-C leaves it running."""
+        was_paused = False
+        while lesson["state"] in ("queued", "running", "paused"):
+            if lesson["state"] == "paused" and not was_paused:
+                log.warning("lesson %d is paused: %s", lesson["id"], lesson["message"])
+            was_paused = lesson["state"] == "paused"
+            if self._progress and lesson["progress"]:
+                self._progress(*(lesson["progress"][key] for key in ("step", "done", "total")))
+            time.sleep(POLL_S)
+            lesson = self._daemon.call("GET", f"lessons/{lesson['id']}")
+        if lesson["state"] == "failed":
+            raise EdgeclError(f"lesson {lesson['id']} failed, and its recordings are kept: {lesson['message']}")
+        for warning in lesson["outcome"]["warnings"] if lesson["outcome"] else ():
+            log.warning("%s", warning)
+        if lesson["outcome"] and lesson["task"] not in self._daemon.model_status()["active"]:
+            log.warning("%r is not among the active tasks; see `edgecl teach tasks`", lesson["task"])
+        self._show(lesson, _lesson_in_full)
+
+    def _show(self, answer: Any, as_text: Callable[[Any], Iterable[str]]) -> None:
+        print(json.dumps(answer) if self._arguments.json else "\n".join(map(printable, as_text(answer))))
+        sys.stdout.flush()
+
+
+def _recording(take: Any) -> Iterator[str]:
+    dropped = f" Dropped {take['dropped']}." if take.get("dropped") else ""
+    yield f"Recording {take['id']}: {take['samples']} samples of {take['label']!r} for {take['task']!r}.{dropped}"
+
+
+def _lesson(lesson: Any) -> Iterator[str]:
+    outcome, state = lesson["outcome"], lesson["state"]
+    detail = f", as version {outcome['version']}" if outcome else ""
+    if lesson["message"]:
+        detail = f"{' ' if state == 'waiting' else ': '}{lesson['message'].rstrip('.')}"
+    yield f"Lesson {lesson['id']} on {lesson['task']!r} {'has' if state == 'failed' else 'is'} {state}{detail}."
+
+
+def _lesson_in_full(lesson: Any) -> Iterator[str]:
+    yield from _lesson(lesson)
+    if (outcome := lesson["outcome"]) and (recall := outcome["recall"]):
+        rows = [(label, f"{share:.1%}", str(outcome["learned"].get(label, 0))) for label, share in recall.items()]
+        yield from text.table("<>>", ("class", "held-out recall", "new samples"), rows)
+
+
+def _prediction(answer: Any) -> Iterator[str]:
+    stamp = time.strftime("%H:%M:%S", time.localtime(answer["time"]))
+    yield f"{stamp}  {answer['task']}: {text.verdict(answer)}  version {answer['version']}"
+
+
+def _status(status: Any) -> Iterator[str]:
+    for model in status["models"]:
+        source, version = (
+            model["source"],
+            f"version {model['model']['version']}" if model["model"] else "not taught yet",
+        )
+        rate = f" at {source['rate_hz']:.3g} Hz" if source["rate_hz"] else ""
+        yield f"{model['name']}: {version}; {source['kind']} {source['address']} is {source['state']}{rate}."
+        lines = [f"Input: {model['input']}"] if model["input"] else []
+        if model["active"]:
+            lines.append(f"Active on {model['device']}: {listing(model['active'], 40)}")
+        if counts := [f"{cause} {count}" for cause, count in model["counts"].items() if count]:
+            lines.append(f"Counted: {', '.join(counts)}")
+        lines += [f"Warning: {warning}" for warning in model["warnings"]]
+        for key, show in (("predictions", _prediction), ("recordings", _recording), ("lessons", _lesson)):
+            lines += [line for entry in model[key] for line in show(entry)]
+        yield from (f"    {line}" for line in lines)
+    heat = f"; {status['celsius']:.0f} °C" if status["celsius"] is not None else ""
+    yield (
+        "Memory: "
+        + ", ".join(f"{kind} {show_bytes(count)}" for kind, count in status["memory"].items() if count)
+        + heat
+    )

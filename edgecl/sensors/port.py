@@ -1,0 +1,82 @@
+"""A serial port that speaks plain lines or the framed protocol."""
+
+import errno
+import itertools
+import os
+import termios
+import threading
+import time
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+import serial
+
+from edgecl.sensors import frames
+from edgecl.sensors.lines import LineDecoder
+from edgecl.sensors.sensor import Counts, Event, Readings, SensorError, forbidden
+
+POLL_S = 0.1
+LONGEST_PAUSE_S = 1.0  # a line carries no sequence number, so silence is the only sign of a gap
+GREETING_EVERY_S = 0.5
+
+
+class SerialPort:
+    def __init__(self, path: str, *, baud: int, is_framed: bool, counts: Counts) -> None:
+        self._path, self._counts = path, counts
+        self._decoder = frames.FrameDecoder(counts) if is_framed else LineDecoder(counts)
+        self._sequence, self._writing = itertools.count(), threading.Lock()
+        self._silence_s, self._asked_at = 0.0, -GREETING_EVERY_S
+        try:
+            self._port = serial.Serial(path, baud, timeout=POLL_S, exclusive=True)
+        except (OSError, termios.error, ValueError) as error:
+            raise _cannot_open(path, error) from error
+
+    def read(self) -> Sequence[Event]:
+        if isinstance(self._decoder, frames.FrameDecoder) and not self._decoder.is_greeted:
+            self._ask_who()
+        try:
+            data = self._port.read(self._port.in_waiting or 1)
+        except (OSError, termios.error) as error:
+            raise SensorError(f"{self._path} was unplugged, or another program is reading it.") from error
+        self._silence_s += 0 if data else POLL_S
+        events: list[Event] = [*self._decoder.feed(data)]
+        if events:
+            if self._silence_s >= LONGEST_PAUSE_S and isinstance(events[0], Readings):
+                events[0] = replace(events[0], follows=False)
+            self._silence_s = 0
+        return events
+
+    def send(self, kind: bytes, body: bytes) -> None:
+        if not isinstance(self._decoder, frames.FrameDecoder):
+            return
+        with self._writing:
+            # The leading zero ends whatever noise or cut frame the device is in the middle of.
+            frame, written = b"\0" + frames.encode(frames.Message(kind, next(self._sequence), body)), 0
+            with suppress(OSError):  # pyserial's own write would wait for a device that does not read
+                written = os.write(self._port.fileno(), frame)
+            self._counts["unsent"] += written < len(frame)
+
+    def close(self) -> None:
+        with self._writing, suppress(OSError, termios.error):
+            try:
+                self._port.reset_output_buffer()  # or closing waits for it to drain
+            finally:
+                self._port.close()
+
+    def _ask_who(self) -> None:
+        """Again and again, since opening the port resets many boards, which are deaf while they start."""
+        if time.monotonic() - self._asked_at >= GREETING_EVERY_S:
+            self._asked_at = time.monotonic()
+            self.send(frames.WHO, b"")
+
+
+def _cannot_open(path: str, error: Exception) -> SensorError:
+    number = getattr(error, "errno", None)
+    if number == errno.EACCES:
+        return forbidden(path, "dialout")
+    if number == errno.ENOENT:
+        return SensorError(f"{path} does not exist; is the board plugged in? See /dev/serial/by-id.")
+    if number in (errno.EBUSY, errno.EAGAIN):
+        return SensorError(f"{path} is in use by another program, such as a serial monitor.")
+    return SensorError(f"cannot open {path} as a serial port: {error}")

@@ -1,0 +1,1 @@
+"""The daemon: it predicts from live sensors, and learns in the field. Start at `daemon.py`. It never imports torch."""

@@ -1,0 +1,218 @@
+"""The HTTP API, which docs/api.md describes. Whatever touches the disk runs off the event loop."""
+
+import asyncio
+import os
+import socket
+from collections.abc import AsyncIterator, Sequence
+from contextlib import AsyncExitStack, asynccontextmanager
+from importlib import resources
+from pathlib import Path
+from typing import TYPE_CHECKING, TypeVar
+
+import msgspec
+import prometheus_client
+from aiohttp import web
+
+from edgecl.data.spec import Pictures
+from edgecl.errors import BusyError, InputError
+from edgecl.results import LivePrediction
+from edgecl.service import access, bodies, config, metrics
+from edgecl.service.station import Station
+from edgecl.store import overview
+from edgecl.units import MIB
+
+if TYPE_CHECKING:
+    from edgecl.service.daemon import Daemon
+
+LARGEST_JSON, LARGEST_READINGS, LARGEST_PICTURE = 64 * 1024, 2 * MIB, 16 * MIB
+SLOWEST_BODY_S = 10
+MOST_LISTENERS, MOST_UNSTREAMED = 32, 64
+
+T = TypeVar("T")
+
+
+@asynccontextmanager
+async def listening(daemon: "Daemon") -> AsyncIterator[None]:
+    api, settings = Api(daemon), daemon.config
+    async with AsyncExitStack() as cleanup:
+
+        async def runner(token: str | None) -> web.AppRunner:
+            app = web.Application(middlewares=[access.guard(token)])
+            app.on_response_prepare.append(access.add_headers)
+            app.add_routes(api.routes())
+            made = web.AppRunner(app, access_log=None, handler_cancellation=True, shutdown_timeout=0.2)
+            await made.setup()
+            cleanup.push_async_callback(made.cleanup)
+            return made
+
+        with config.naming(daemon.path, "socket"):
+            bound = _bind(path := Path(settings.socket))
+            cleanup.callback(path.unlink, missing_ok=True)
+            await web.SockSite(await runner(None), bound).start()
+        if settings.address:
+            with config.naming(daemon.path, "listen"):
+                await web.TCPSite(await runner(settings.token()), *settings.address).start()
+        yield
+
+
+def _bind(path: Path) -> socket.socket:
+    """For the daemon's user and group only. The socket of a daemon that was killed is replaced."""
+    if path.is_socket():
+        with socket.socket(socket.AF_UNIX) as probe:
+            if probe.connect_ex(str(path)) == 0:
+                raise BusyError(f"another daemon is listening on {path}.")
+        path.unlink()
+    bound = socket.socket(socket.AF_UNIX)
+    os.fchmod(bound.fileno(), 0o660)
+    bound.bind(str(path))
+    path.chmod(0o660)  # whatever the umask took away
+    return bound
+
+
+class Api:
+    def __init__(self, daemon: "Daemon") -> None:
+        self._daemon, self._registry = daemon, metrics.registry(daemon)
+        self._pushing = {name: asyncio.Lock() for name in daemon.stations}
+
+    def routes(self) -> list[web.RouteDef]:
+        model, number = "/api/models/{model}", r"{number:[0-9]{1,9}}"
+        return [
+            *(web.get(path, self.page) for path in access.PAGE),
+            web.get("/metrics", self.metrics),
+            web.get("/api/status", self.status),
+            web.get(f"{model}/predictions", self.predictions),
+            web.get(f"{model}/view", self.view),
+            web.post(f"{model}/samples", self.push),
+            web.put(f"{model}/tasks", self.select),
+            web.post(f"{model}/recording", self.record),
+            web.delete(f"{model}/recording", self.stop),
+            web.delete(f"{model}/recordings/{number}", self.discard),
+            web.post(f"{model}/lessons", self.learn),
+            web.get(f"{model}/lessons/{number}", self.lesson),
+            web.delete(f"{model}/lessons/{number}", self.cancel),
+            web.post(f"{model}/rollback", self.rollback),
+        ]
+
+    async def page(self, request: web.Request) -> web.Response:
+        name, kind = access.PAGE[request.path]
+        return web.Response(
+            text=(resources.files("edgecl.service") / "page" / name).read_text("utf-8"), content_type=kind
+        )
+
+    async def metrics(self, request: web.Request) -> web.Response:
+        text = prometheus_client.generate_latest(self._registry)
+        return web.Response(body=text, headers={"Content-Type": "text/plain; version=0.0.4; charset=utf-8"})
+
+    async def status(self, request: web.Request) -> web.Response:
+        return _json(self._daemon.as_json())
+
+    async def predictions(self, request: web.Request) -> web.StreamResponse:
+        """A line of JSON for each. A client that falls behind loses the oldest."""
+        station, loop = self._station(request), asyncio.get_running_loop()
+        if len(station.listeners) > MOST_LISTENERS:
+            raise BusyError(f"{MOST_LISTENERS} clients are following this model already.")
+        queue: asyncio.Queue[Sequence[LivePrediction]] = asyncio.Queue(MOST_UNSTREAMED)
+
+        def put(answers: Sequence[LivePrediction]) -> None:
+            if queue.full():
+                station.counts["unstreamed"] += len(queue.get_nowait())
+            queue.put_nowait(answers)
+
+        def listener(answers: Sequence[LivePrediction]) -> None:
+            loop.call_soon_threadsafe(put, answers)
+
+        response = web.StreamResponse(headers={"Content-Type": "application/x-ndjson"})
+        station.listeners.add(listener)
+        try:
+            await response.prepare(request)
+            while True:
+                await response.write(msgspec.json.Encoder().encode_lines(await queue.get()))
+        except ConnectionError:
+            return response
+        finally:
+            station.listeners.discard(listener)
+
+    async def view(self, request: web.Request) -> web.Response:
+        station = self._station(request)
+        if not ((sample := station.newest) and station.feed.is_live):
+            return web.Response(status=204)
+        if isinstance(sample.spec, Pictures):
+            picture = await asyncio.to_thread(bodies.picture_view, sample, sample.spec)
+            return web.Response(body=picture, content_type="image/jpeg")
+        return _json(bodies.signal_view(sample, sample.spec))
+
+    async def push(self, request: web.Request) -> web.Response:
+        station = self._station(request)
+        if not station.config.push:
+            raise InputError(f"this model reads its own {station.config.source}; only one with `push` takes samples.")
+        is_picture = station.config.push == "pictures"
+        decode, largest = (bodies.frame, LARGEST_PICTURE) if is_picture else (bodies.readings, LARGEST_READINGS)
+        async with self._pushing[station.name]:  # so that only one body is in memory
+            content = await _read(request, largest)
+            return _json({"predictions": await asyncio.to_thread(lambda: station.push(decode(content)))})
+
+    async def select(self, request: web.Request) -> web.Response:
+        station = self._station(request)
+        station.serving.select((await _body(request, bodies.Select)).tasks)
+        await asyncio.to_thread(station.serving.refresh)
+        return _json({"active": station.as_json()["active"]})
+
+    async def record(self, request: web.Request) -> web.Response:
+        station, asked = self._station(request), await _body(request, bodies.Record)
+        return _json(station.record(asked.task, asked.label, seconds=asked.seconds, most=asked.samples).as_json())
+
+    async def stop(self, request: web.Request) -> web.Response:
+        if not (take := self._station(request).recorder.stop()):
+            raise BusyError("nothing has been recorded since the daemon started.")
+        return _json((await asyncio.wrap_future(take.ended)).as_json())
+
+    async def discard(self, request: web.Request) -> web.Response:
+        await asyncio.to_thread(self._station(request).discard, number := int(request.match_info["number"]))
+        return _json({"discarded": number})
+
+    async def learn(self, request: web.Request) -> web.Response:
+        station, asked = self._station(request), await _body(request, bodies.Learn)
+        lesson = await asyncio.wrap_future(station.learn(asked.task, is_replacing=asked.replace, is_forced=asked.force))
+        return _json(self._daemon.scheduler.as_json(station, lesson))
+
+    async def lesson(self, request: web.Request) -> web.Response:
+        station, number = self._station(request), int(request.match_info["number"])
+        if not (lesson := station.inbox.journal.lessons.get(number)):
+            raise web.HTTPNotFound(text=f"there is no lesson {number}.")
+        return _json(self._daemon.scheduler.as_json(station, lesson))
+
+    async def cancel(self, request: web.Request) -> web.Response:
+        await asyncio.to_thread(
+            self._daemon.scheduler.cancel, self._station(request), int(request.match_info["number"])
+        )
+        return await self.lesson(request)
+
+    async def rollback(self, request: web.Request) -> web.Response:
+        serving, asked = self._station(request).serving, await _body(request, bodies.Rollback)
+        manifest = await asyncio.to_thread(serving.store.rollback, asked.version)
+        await asyncio.to_thread(serving.refresh)
+        return _json(overview.version(manifest))
+
+    def _station(self, request: web.Request) -> Station:
+        if station := self._daemon.stations.get(request.match_info["model"]):
+            return station
+        raise web.HTTPNotFound(text=f"there is no such model; the daemon has {', '.join(self._daemon.stations)}.")
+
+
+async def _read(request: web.Request, largest: int) -> bytes:
+    if (request.content_length or 0) > largest:
+        raise web.HTTPRequestEntityTooLarge(largest, request.content_length or 0)
+    if "Content-Encoding" in request.headers:
+        raise web.HTTPUnsupportedMediaType(text="compressed bodies are not taken.")
+    try:
+        return await asyncio.wait_for(request.clone(client_max_size=largest).read(), SLOWEST_BODY_S)
+    except asyncio.TimeoutError:
+        raise web.HTTPRequestTimeout(text=f"the body took over {SLOWEST_BODY_S} s to arrive.") from None
+
+
+async def _body(request: web.Request, kind: type[T]) -> T:
+    return bodies.parse(await _read(request, LARGEST_JSON), kind)
+
+
+def _json(content: object) -> web.Response:
+    return web.Response(body=msgspec.json.encode(content), content_type="application/json")

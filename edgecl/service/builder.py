@@ -1,0 +1,56 @@
+"""Writes some tasks as an ONNX graph, in a process of its own.
+
+In the daemon that would hold Python's lock for a fifth of a second, and leave it larger for good.
+"""
+
+import os
+import subprocess
+import sys
+from collections.abc import Iterator, Sequence
+from contextlib import contextmanager
+from pathlib import Path
+
+import msgspec
+
+from edgecl.errors import EdgeclError, describe
+from edgecl.runtime.metadata import Metadata
+from edgecl.service import children
+from edgecl.store.folder import Store
+from edgecl.store.manifest import Manifest, Task
+
+LONGEST_BUILD_S = 300
+
+
+class _Order(msgspec.Struct):
+    root: str
+    tasks: Sequence[Task]
+    metadata: Metadata
+
+
+@contextmanager
+def built(store: Store, manifest: Manifest, tasks: Sequence[Task]) -> Iterator[Path]:
+    """The path of the graph, which is in memory and never touches the disk."""
+    order = _Order(str(store.root), tasks, Metadata.of(manifest, tasks, "fp32"))
+    with os.fdopen(os.memfd_create("edgecl"), "w+b") as graph, children.start(__name__, stdout=graph) as child:
+        try:
+            child.communicate(msgspec.json.encode(order), LONGEST_BUILD_S)
+        except subprocess.TimeoutExpired:
+            child.kill()
+        if child.wait():
+            raise EdgeclError(f"its graph could not be built (exit code {child.returncode})")
+        yield Path(f"/proc/self/fd/{graph.fileno()}")
+
+
+def main() -> None:
+    children.settle_in()
+    from edgecl.export import graph
+
+    order = msgspec.json.decode(sys.stdin.buffer.read(), type=_Order)
+    try:
+        sys.stdout.buffer.write(graph.build(order.metadata, *Store(Path(order.root)).files.network(order.tasks), None))
+    except (EdgeclError, OSError) as error:
+        sys.exit(describe(error))
+
+
+if __name__ == "__main__":
+    main()

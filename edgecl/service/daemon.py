@@ -1,0 +1,162 @@
+"""`edgecl serve`: the threads, the API, and the loop that watches over them."""
+
+import asyncio
+import logging
+import os
+import re
+import signal
+import threading
+import time
+from collections.abc import Callable
+from contextlib import AsyncExitStack, ExitStack, closing
+from functools import partial
+from pathlib import Path
+from typing import Any
+
+from edgecl import memory
+from edgecl.data.spec import Signals
+from edgecl.errors import EdgeclError, InputError
+from edgecl.learning.options import contradicts
+from edgecl.report import log
+from edgecl.runtime import session
+from edgecl.service import api, config, systemd
+from edgecl.service.conditions import LEARNER_BYTES, Conditions
+from edgecl.service.scheduler import Scheduler
+from edgecl.service.station import Station
+from edgecl.units import MIB, parse_bytes, show_bytes
+
+TICK_S = 0.1
+STUCK_S = 20.0  # longer than any device may take to open
+LOG_AGAIN_S = 300.0
+
+
+def serve(path: Path) -> None:
+    """Until SIGTERM or SIGINT."""
+    log.handlers.clear()
+    log.setLevel(logging.INFO)
+    logging.getLogger().addHandler(systemd.JournalHandler())
+    with ExitStack() as cleanup:
+        asyncio.run(Daemon(path, cleanup).run())
+
+
+class Daemon:
+    """Making one checks the config and loads the models. Nothing runs until `run`."""
+
+    def __init__(self, path: Path, cleanup: ExitStack) -> None:
+        self.path, self.config = path, config.read(path)
+        cores = len(os.sched_getaffinity(0))
+        predicting = max(1, cores // 3)  # and the learner gets the others, so that neither waits for a core
+        self.stations = {name: self._open(name, predicting, cleanup) for name in self.config.models}
+        self.conditions = Conditions(self.config)
+        self.scheduler = Scheduler(list(self.stations.values()), self.conditions, max(1, cores - predicting))
+        if self.conditions.budget and self.conditions.budget < (least := self.scheduler.reserved_bytes + LEARNER_BYTES):
+            smallest = show_bytes((least // (64 * MIB) + 2) * 64 * MIB)
+            raise InputError(f"{path}: memory: it is too small for these models and a lesson; {smallest} works.")
+        self.stopping = threading.Event()
+        self._beats: dict[str, float] = {}
+        self._logged: dict[str, float] = {}
+        self._crashed: str | None = None
+
+    async def run(self) -> None:
+        if threading.current_thread() is threading.main_thread():
+            for number in (signal.SIGTERM, signal.SIGINT):
+                asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
+        async with AsyncExitStack() as cleanup:
+            await cleanup.enter_async_context(api.listening(self))
+            cleanup.push_async_callback(asyncio.to_thread, self._join, self._start_threads())
+            cleanup.callback(systemd.notify, "STOPPING=1")
+            systemd.notify("READY=1")
+            log.info(
+                "serving %s on %s",
+                ", ".join(self.stations),
+                " and ".join(filter(None, (self.config.socket, self.config.listen))),
+            )
+            await self._watch()
+        if self._crashed:
+            raise EdgeclError(f"the thread {self._crashed!r} crashed.")
+        log.info("stopped")
+
+    def as_json(self) -> dict[str, Any]:
+        worker, models = self.scheduler.worker, []
+        for station in self.stations.values():
+            lessons = [self.scheduler.as_json(station, lesson) for lesson in station.inbox.journal.lessons.values()]
+            models.append(station.as_json() | {"lessons": lessons})
+        used = {"daemon": memory.resident_bytes(), "learner": worker.resident_bytes if worker else 0}
+        available = {"budget": self.conditions.budget, "available": memory.available_bytes()}
+        return {"memory": used | available, "celsius": self.conditions.celsius(), "models": models}
+
+    def _open(self, name: str, threads: int, cleanup: ExitStack) -> Station:
+        model: config.ModelConfig = self.config.models[name]
+        if model.device == "cuda":
+            with config.naming(self.path, f"models.{name}.device"):
+                session.require_provider("cuda")
+        with config.naming(self.path, f"models.{name}.path"):
+            station = cleanup.enter_context(
+                closing(Station(name, model, threads=threads, disk=parse_bytes(self.config.disk)))
+            )
+            station.serving.refresh()
+            if (spec := station.spec) and isinstance(spec, Signals) != model.takes_signals:
+                raise InputError(f"this model takes {spec}, which its {model.source} does not give.")
+        if (manifest := station.serving.served.manifest) and (changed := model.options.contradictions(manifest)):
+            raise InputError(f"{self.path}: models.{name}.{changed[0]}: it {contradicts(manifest)}")
+        return station
+
+    def _start_threads(self) -> list[threading.Thread]:
+        loops: dict[str, Callable[[], None]] = {"scheduler": partial(self.scheduler.run, self.stopping)}
+        for name, station in self.stations.items():
+            loops[f"{name} loader"] = partial(self._keep_loaded, station)
+            if not station.config.push:
+                for job, loop in ((f"{name} source", station.feed.run), (f"{name} predictor", station.predict_forever)):
+                    loops[job] = partial(loop, self.stopping, partial(self._beat, job))
+        threads = [threading.Thread(target=self._guard, args=job, name=job[0], daemon=True) for job in loops.items()]
+        for thread in threads:
+            thread.start()
+        return threads
+
+    def _join(self, threads: list[threading.Thread]) -> None:
+        """A camera that hangs is left behind."""
+        self.stopping.set()
+        deadline = time.monotonic() + 5
+        for thread in threads:
+            thread.join(max(0, deadline - time.monotonic()))
+
+    def _guard(self, name: str, loop: Callable[[], None]) -> None:
+        """Half a daemon would look alive. It stops instead, for systemd to start again."""
+        try:
+            loop()
+        except Exception:
+            log.exception("%s crashed", name)
+            self._crashed = name
+            self.stopping.set()
+
+    def _keep_loaded(self, station: Station) -> None:
+        while not self.stopping.wait(TICK_S):
+            station.serving.refresh()
+
+    def _beat(self, name: str) -> None:
+        self._beats[name] = time.monotonic()
+
+    async def _watch(self) -> None:
+        """The watchdog is fed only while every source and predictor is going round its loop."""
+        period, fed_at, started = systemd.watchdog_s(), 0.0, time.monotonic()
+        while not self.stopping.is_set():
+            now = time.monotonic()
+            stuck = [name for name, beat in list(self._beats.items()) if now - beat > STUCK_S]
+            if period and not stuck and now - fed_at >= period / 4:
+                systemd.notify("WATCHDOG=1")
+                fed_at = now
+            for station in self.stations.values():
+                station.recorder.tick()
+            if now - started >= 1:
+                started = now
+                warnings = [f"{name}: {text}" for name, station in self.stations.items() for text in station.warnings]
+                self._log_new([*warnings, *(f"{name} is stuck" for name in stuck)], now)
+            await asyncio.sleep(TICK_S)
+
+    def _log_new(self, warnings: list[str], now: float) -> None:
+        """Once each, however long it lasts or its figures waver, so that an idle daemon does not fill the journal."""
+        for warning in warnings:
+            if (kind := re.sub(r"[\d.]+", "", warning)) not in self._logged:
+                log.warning("%s", warning)
+            self._logged[kind] = now
+        self._logged = {kind: seen for kind, seen in self._logged.items() if now - seen < LOG_AGAIN_S}

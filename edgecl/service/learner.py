@@ -1,0 +1,97 @@
+"""The process that does one job with torch and then exits, which hands torch's memory back."""
+
+import gc
+import os
+import sys
+import time
+from collections.abc import Iterator
+from dataclasses import replace
+from pathlib import Path
+
+import msgspec
+
+from edgecl.data.source import Item, Source
+from edgecl.data.spec import takes_the_same
+from edgecl.errors import BusyError, DamagedModelError, EdgeclError, InputError, ShortageError, describe
+from edgecl.export.exporter import export
+from edgecl.report import Report, log
+from edgecl.service import children
+from edgecl.service.inbox import Outcome, samples_of
+from edgecl.service.jobs import Ended, EngineJob, Job, LessonJob, Progress
+from edgecl.store import durable
+from edgecl.store.folder import Store
+
+PROGRESS_EVERY_S = 0.1
+
+
+class Channel:
+    def __init__(self) -> None:
+        self._pipe, self._spoke_at = os.dup(1), 0.0
+        os.dup2(2, 1)  # whatever a library prints must not land in the pipe
+
+    def say(self, message: Progress | Ended) -> None:
+        os.write(self._pipe, msgspec.json.encode(message) + b"\n")
+
+    def progress(self, step: str, done: int, total: int | None) -> None:
+        if time.monotonic() - self._spoke_at >= PROGRESS_EVERY_S:
+            self._spoke_at = time.monotonic()
+            self.say(Progress(step, done, total))
+
+
+def main() -> None:
+    children.settle_in()
+    channel, log.disabled = Channel(), True  # warnings travel in the outcome
+    gc.set_threshold(50_000)
+    import edgecl.learning.course  # noqa: F401  (before the job comes, while its samples are still being recorded)
+
+    if line := sys.stdin.buffer.readline():
+        channel.say(_attempt(msgspec.json.decode(line, type=Job), Report(channel.progress)))
+    os._exit(0)
+
+
+def _attempt(job: Job, report: Report) -> Ended:
+    try:
+        return _learn(job, report) if isinstance(job, LessonJob) else _build_engine(job, report)
+    except (BusyError, ShortageError, OSError) as error:
+        return Ended(error=describe(error), is_passing=True)
+    except EdgeclError as error:
+        return Ended(error=str(error))
+
+
+def _learn(job: LessonJob, report: Report) -> Ended:
+    from edgecl.learning.course import learn
+
+    store, lesson, spec = Store(Path(job.model.path)), job.lesson, job.recordings[-1].input
+
+    def items() -> Iterator[Item]:
+        for recording in job.recordings:
+            name = f"recording {recording.id}"
+            if not takes_the_same(recording.input, spec):
+                raise InputError(f"{name} holds {recording.input}, and a later one {spec}; discard one of them.")
+            for chunk in recording.chunks:
+                try:
+                    yield from (Item(name, row, recording.label, name) for row in samples_of(store).samples(chunk.file))
+                except DamagedModelError:
+                    report.warn(f"some samples of {name} are damaged on the disk, and were left out")
+
+    count = sum(recording.samples for recording in job.recordings)
+    source = Source("what was recorded", items(), count, prepared_for=spec)
+    options = replace(
+        job.model.options,
+        replace=lesson.replace,
+        force=lesson.force,
+        memory=job.memory,
+        memory_elsewhere=job.memory_elsewhere,
+        note=lesson.note,
+    )
+    return Ended(outcome=msgspec.convert(learn(store, lesson.task, source, options, report).as_json(), Outcome))
+
+
+def _build_engine(job: EngineJob, report: Report) -> Ended:
+    durable.make_folder(Path(job.path).parent)
+    export(Store(Path(job.model.path)), Path(job.path), job.tasks, job.model.precision, None, "auto", report)
+    return Ended()
+
+
+if __name__ == "__main__":
+    main()

@@ -1,0 +1,81 @@
+"""The daemon's status, for Prometheus. Its only labels are models' names and fixed words."""
+
+from collections import Counter
+from collections.abc import Callable, Iterator, Sequence
+from functools import partial
+from typing import TYPE_CHECKING, Any
+
+from prometheus_client import CollectorRegistry, Histogram, ProcessCollector
+from prometheus_client.core import CounterMetricFamily as Count
+from prometheus_client.core import GaugeMetricFamily as Gauge
+from prometheus_client.core import Metric
+from prometheus_client.registry import Collector
+
+from edgecl.results import LivePrediction
+
+if TYPE_CHECKING:
+    from edgecl.service.daemon import Daemon
+
+DROPS = ("noise", "lost", "malformed", "skipped", "unrecorded", "unsent", "unstreamed")
+LESSON_STATES = ("queued", "waiting", "paused", "running", "done", "failed", "cancelled")
+PER_MODEL: tuple[tuple[type[Gauge | Count], str, str, Callable[[Any], float]], ...] = (
+    (Gauge, "version", "The version that is served", lambda one: one["model"]["version"] if one["model"] else 0),
+    (Gauge, "source_up", "1 while samples arrive", lambda one: one["source"]["state"] == "live"),
+    (Gauge, "source_hertz", "The measured rate", lambda one: one["source"]["rate_hz"] or 0),
+    (Gauge, "warnings", "Warnings in the status", lambda one: len(one["warnings"])),
+    (Gauge, "unlearned_samples", "Recorded samples", lambda one: sum(part["samples"] for part in one["recordings"])),
+    (Count, "received", "Frames or readings", lambda one: one["source"]["received"]),
+    (Count, "reopened", "Times that the source failed", lambda one: one["counts"].get("reopened", 0)),
+)
+LATENCY_BUCKETS_S = (0.001, 0.002, 0.005, 0.01, 0.02, 0.05, 0.1, 0.2, 0.5, 1)
+
+
+def registry(daemon: "Daemon") -> CollectorRegistry:
+    collectors = CollectorRegistry()
+    ProcessCollector(registry=collectors)
+    collectors.register(_Status(daemon))
+    latency = Histogram(
+        "edgecl_prediction_seconds",
+        "From a sample's arrival to its answers",
+        ["model"],
+        buckets=LATENCY_BUCKETS_S,
+        registry=collectors,
+    )
+    for name, station in daemon.stations.items():
+        station.listeners.add(partial(_observe, latency.labels(name)))
+    return collectors
+
+
+def _observe(histogram: Histogram, answers: Sequence[LivePrediction]) -> None:
+    histogram.observe(answers[-1].latency_ms / 1000)
+
+
+class _Status(Collector):
+    def __init__(self, daemon: "Daemon") -> None:
+        self._daemon = daemon
+
+    def collect(self) -> Iterator[Metric]:
+        status = self._daemon.as_json()
+        memory = Gauge("edgecl_memory_bytes", "Resident, allowed and available memory", labels=["kind"])
+        for kind, count in status["memory"].items():
+            if count is not None:
+                memory.add_metric([kind], count)
+        yield memory
+        if status["celsius"] is not None:
+            yield Gauge("edgecl_temperature_celsius", "The hottest thermometer", status["celsius"])
+
+        for family, name, meaning, read in PER_MODEL:
+            metric = family(f"edgecl_{name}", meaning, labels=["model"])
+            for model in status["models"]:
+                metric.add_metric([model["name"]], float(read(model)))
+            yield metric
+
+        drops = Count("edgecl_dropped", "What was thrown away", labels=["model", "cause"])
+        lessons = Gauge("edgecl_lessons", "Pending and recent lessons", labels=["model", "state"])
+        for model in status["models"]:
+            states = Counter(lesson["state"] for lesson in model["lessons"])
+            for cause in DROPS:
+                drops.add_metric([model["name"], cause], model["counts"].get(cause, 0))
+            for state in LESSON_STATES:
+                lessons.add_metric([model["name"], state], states[state])
+        yield from (drops, lessons)

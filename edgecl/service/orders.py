@@ -1,0 +1,66 @@
+"""What a device on the framed protocol may ask for. Each order is safe to repeat, since its answer may be lost."""
+
+import threading
+from concurrent.futures import Future
+from typing import TYPE_CHECKING, Any
+
+from edgecl.errors import BusyError, EdgeclError, InputError, describe
+from edgecl.sensors import frames
+from edgecl.sensors.sensor import Command
+from edgecl.service.recorder import LONGEST_S, Take
+
+if TYPE_CHECKING:
+    from edgecl.service.station import Station
+
+MOST_UNANSWERED = 16
+
+
+class Orders:
+    def __init__(self, station: "Station") -> None:
+        self._station, self._slots = station, threading.Semaphore(MOST_UNANSWERED)
+
+    def obey(self, command: Command | None) -> None:
+        """None means that the device is gone. Nothing here waits for the disk."""
+        if command is None or command.verb == "hello":
+            if (take := self._station.recorder.current) and take.by_device:  # it has forgotten its label
+                self._station.recorder.stop()
+            return
+        if not self._slots.acquire(blocking=False):
+            return  # the disk is slow, and the device will ask again
+        try:
+            if pending := self._carry_out(command):
+                pending.add_done_callback(lambda done: self._finish(command, done))
+            else:
+                self._finish(command, None)
+        except EdgeclError as error:
+            self._slots.release()
+            self._answer(command, refusal=str(error))
+
+    def _carry_out(self, command: Command) -> "Future[Any] | None":
+        station = self._station
+        match command.verb, command.names:
+            case "record", (task, label):
+                station.record(task, label, seconds=LONGEST_S, by=command)
+            case "stop", _:
+                if not (take := station.recorder.stop()):
+                    raise BusyError("nothing was being recorded")
+                return take.ended
+            case "learn", (task,):
+                return station.learn(task)
+            case "tasks", names:
+                station.serving.select(names or None)
+            case _:
+                raise InputError("the order has the wrong number of names")
+        return None
+
+    def _finish(self, command: Command, done: "Future[Any] | None") -> None:
+        self._slots.release()
+        if done and (error := done.exception()):
+            self._answer(command, refusal=describe(error))
+        elif isinstance(result := done and done.result(), Take):
+            self._answer(command, count=result.saved, refusal=result.error)
+        else:
+            self._answer(command, count=result.id if result else 0)
+
+    def _answer(self, command: Command, *, count: int = 0, refusal: str = "") -> None:
+        self._station.feed.send(frames.ANSWER, frames.answer(command, count=count, refusal=refusal))

@@ -1,0 +1,68 @@
+"""The daemon's handle on a learner process."""
+
+import os
+import select
+import signal
+from contextlib import suppress
+
+import msgspec
+import psutil
+
+from edgecl.service import children
+from edgecl.service.jobs import Ended, Job, Progress
+
+LEARNER = "edgecl.service.learner"
+
+
+class Worker:
+    """Making one starts the process, which loads torch and then waits for its job."""
+
+    def __init__(self, threads: int) -> None:
+        self._process = children.start(LEARNER, threads=threads)
+        self._unsent, self._heard, self._is_paused = b"", b"", False
+        self.progress: Progress | None = None
+        assert self._process.stdin and self._process.stdout
+        self._to, self._from = self._process.stdin, self._process.stdout
+        os.set_blocking(self._to.fileno(), False)
+
+    def give(self, job: Job) -> None:
+        self._unsent = msgspec.json.encode(job) + b"\n"
+
+    def wait(self, seconds: float) -> Ended | None:
+        """None while it is still at work."""
+        readable, writable, _ = select.select([self._from], [self._to] if self._unsent else [], [], seconds)
+        if writable:
+            with suppress(BrokenPipeError):  # its death shows on the other pipe
+                self._unsent = self._unsent[os.write(self._to.fileno(), self._unsent) :]
+        if not readable:
+            return None
+        if not (data := os.read(self._from.fileno(), 1 << 16)):
+            code = self._process.wait()
+            cause = f"was killed by signal {-code}" if code < 0 else f"crashed with exit code {code}; see the log"
+            return Ended(error=f"the learner {cause}", is_passing=code < 0)
+        *lines, self._heard = (self._heard + data).split(b"\n")
+        for message in map(msgspec.json.Decoder(Progress | Ended).decode, lines):
+            if not isinstance(message, Progress):
+                return message
+            self.progress = message
+        return None
+
+    def pause(self, is_paused: bool) -> None:
+        if is_paused != self._is_paused:
+            self._process.send_signal(signal.SIGSTOP if is_paused else signal.SIGCONT)
+            self._is_paused = is_paused
+
+    @property
+    def is_alive(self) -> bool:
+        return self._process.poll() is None
+
+    @property
+    def resident_bytes(self) -> int:
+        with suppress(psutil.Error):
+            return int(psutil.Process(self._process.pid).memory_info().rss)
+        return 0
+
+    def close(self) -> None:
+        """A kill is as clean as any other way out, since a lesson commits whole or not at all."""
+        with self._process:
+            self._process.kill()

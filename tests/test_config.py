@@ -1,0 +1,89 @@
+"""Mistakes in the daemon's config are named by their key, before anything starts."""
+
+from pathlib import Path
+
+import pytest
+
+from edgecl.sensors import camera
+from edgecl.service import config
+from tests.helpers import edgecl_process
+
+PUSH = '[models.a]\npush = "pictures"\n'
+
+
+@pytest.mark.parametrize(
+    ("text", "named"),
+    [
+        ("", "no [models.NAME]"),
+        ("socket = ", "Invalid value"),
+        ("sockit = 1\n" + PUSH, "sockit: there is no such key"),
+        ('memory = "lots"\n' + PUSH, "memory: 'lots'"),
+        ('socket = "nowhere/s"\n' + PUSH, "socket: "),
+        ('listen = "8750"\n' + PUSH, "listen: "),
+        ('listen = "127.0.0.1:8750"\n' + PUSH, "token_file: `listen` always needs"),
+        ('listen = "127.0.0.1:8750"\ntoken_file = "absent"\n' + PUSH, "token_file: "),
+        ('listen = "127.0.0.1:8750"\ntoken_file = "daemon.toml"\n' + PUSH, "token_file: "),
+        ("[models.a]\n", "models.a: give exactly one of"),
+        ("[models]\npush = 1\n", "models.push: Expected `object`"),
+        ('[models."a/b"]\npush = "pictures"\n', "models.a/b: a model's name"),
+        (PUSH + 'serial = "/dev/null"\n', "models.a: give exactly one of"),
+        (PUSH + "camra = 1\n", "models.a.camra: there is no such key"),
+        (PUSH + "size = 4000\n", "models.a.size: "),
+        (PUSH + "crop = [0, 0, 5]\n", "models.a.crop: "),
+        (PUSH + "crop = [0, 0, 0, 5]\n", "models.a.crop: "),
+        (PUSH + "window = 64\n", "models.a.window: it means nothing"),
+        (PUSH + "baud = 9600\n", "models.a.baud: it means nothing"),
+        (PUSH + 'backbone = "resnet50"\n', "models.a.backbone: "),
+        (PUSH + 'tasks = [" "]\n', "models.a.tasks: "),
+        (PUSH + '[models.b]\npush = "signals"\npath = "a"\n', "models.a.path: another model"),
+        ('[models.a]\ncamera = "front"\n', "models.a.camera: 'front' is not a device"),
+        ('[models.a]\ncamera = "csi:0"\n', "models.a.camera: this OpenCV is built without GSTREAMER"),
+        ('[models.a]\nreplay = "absent.mp4"\n', "models.a.replay: "),
+        ('[models.a]\nreplay = "."\n', "models.a.replay: "),
+        ('[models.a]\nserial = "/dev/null"\nbaud = "fast"\n', "models.a.baud: Expected `int"),
+    ],
+)
+def test_a_mistake_is_named(tmp_path, cli, text, named):
+    (path := tmp_path / "daemon.toml").write_text(text)
+    code, _, err = cli("serve", "--check", path)
+    assert code == 2
+    assert named in err
+    assert [*tmp_path.iterdir()] == [path]
+
+
+@pytest.mark.parametrize(
+    ("settings", "keys", "named"),
+    [
+        ("", 'push = "signals"', "models.robot.path: this model takes 12x12 pictures"),
+        ("", 'push = "pictures"\nsize = 64', "models.robot.size: it differs"),
+        ('memory = "300MiB"', 'push = "pictures"', "memory: it is too small"),
+    ],
+)
+def test_a_config_that_does_not_suit_its_model_is_refused(model, settings, keys, named):
+    (path := model.path.with_name("daemon.toml")).write_text(f"{settings}\n[models.robot]\n{keys}")
+    result = edgecl_process("serve", path)
+    assert result.returncode == 2
+    assert named in result.stderr
+
+
+def test_paths_are_relative_to_the_file_however_it_was_saved(tmp_path):
+    (path := tmp_path / "daemon.toml").write_bytes(b"\xef\xbb\xbf" + PUSH.replace("\n", "\r\n").encode())
+    read = config.read(path)
+    assert (read.socket, read.models["a"].path) == (str(tmp_path / "edgecl.sock"), str(tmp_path / "a"))
+
+
+def test_the_example_is_sound_with_every_line_switched_on(tmp_path):
+    lines = (Path(__file__).parents[1] / "deploy/config.toml").read_text().splitlines()
+    text = "\n".join(line.removeprefix("# ") if " = " in line or "[models" in line else line for line in lines)
+    (tmp_path / "token").write_text("0123456789abcdef\n")
+    (path := tmp_path / "c.toml").write_text(text.replace("/run/edgecl/", "").replace("/etc/edgecl/", ""))
+    assert [model.source for model in config.read(path).models.values()] == ["camera", "serial"]
+
+
+def test_each_kind_of_camera_goes_to_its_back_end_and_keeps_its_password():
+    assert camera.route("/dev/video2") == ("CAP_V4L2", "/dev/video2")
+    assert camera.route("rtsp://camera/1") == ("CAP_FFMPEG", "rtsp://camera/1")
+    assert camera.route("csi:1")[1].startswith("nvarguscamerasrc sensor-id=1 !")
+    assert camera.route("videotestsrc ! videoconvert")[1].count("appsink") == 1
+    for address in ("rtsp://me:se@cret@camera/1", "http://camera/?key=secret", "rtspsrc user-pw=secret ! appsink"):
+        assert "cret" not in camera.public(address)

@@ -1,0 +1,210 @@
+"""Plain lines, the framed protocol and live windows: field cases S1 to S3."""
+
+import random
+import struct
+from collections import Counter
+from contextlib import closing
+
+import numpy as np
+import pytest
+
+from edgecl import InputError
+from edgecl.data.spec import Signals
+from edgecl.sensors import frames
+from edgecl.sensors.lines import LineDecoder
+from edgecl.sensors.port import SerialPort
+from edgecl.sensors.rate import RateMeter
+from edgecl.sensors.sampling import Windower
+from edgecl.sensors.sensor import Command, Readings, SensorError
+from hil.cable import Socket
+
+ROWS = [[0.5, -1.25, 9.75], [1.5, 2.0, -0.5], [3.0, 4.0, 5.0], [6.0, 7.5, 8.0]]
+HELLO = struct.pack("<Bf", 1, 50) + b"x\ny"
+
+
+def rows(events):
+    return [row for event in events if isinstance(event, Readings) for row in event.values.tolist()]
+
+
+def frame(kind, sequence, body=b""):
+    return frames.encode(frames.Message(kind, sequence, body))
+
+
+def reading(sequence, *values):
+    return frame(b"S", sequence, struct.pack(f"<{len(values)}f", *values))
+
+
+@pytest.mark.parametrize(
+    ("opening", "line", "names"),
+    [
+        ("", "{},{},{}\r\n", ()),
+        ("", "{}\t{}\t{}\t\n", ()),
+        ("", "{:8.2f} {:8.2f} {:8.2f}\r", ()),
+        ("", "[{:+e}; {:+e}; {:+e}]\n", ()),
+        ("Starting the MPU6050...\nax,ay,az\n", "{}, {}, {}\n", ("ax", "ay", "az")),
+        ("X\tY\tZ\n", "{}\t{}\t{}\n", ("X", "Y", "Z")),
+        ("Sensor is ready\n", "{} {} {}\n", ()),
+        ("", "ax:{},ay:{},az:{}\n", ("ax", "ay", "az")),
+        ("", "a1={} a2={} a3={}\n", ("a1", "a2", "a3")),
+        ("", "Acceleration X: {}, Y: {}, Z: {} m/s^2\n", ("X", "Y", "Z")),
+        ("", "t: {}°C h: {}% p: {}hPa\n", ("t", "h", "p")),
+    ],
+)
+def test_lines_are_read_as_sketches_print_them(opening, line, names):
+    events = LineDecoder(Counter()).feed(f"\n{opening}{''.join(line.format(*row) for row in ROWS)}".encode())
+    assert rows(events) == ROWS
+    assert events[0].names == names
+
+
+def test_s1_noise_is_dropped_and_a_reading_in_two_pieces_is_one():
+    decoder = LineDecoder(counts := Counter())
+    events = decoder.feed(b"\x00\xff\x931,2\n\xfe\n" + b"1,2\n" * 3 + b"12.3")
+    assert counts["noise"] == 2
+    assert rows(events) == [[1, 2]] * 3
+    assert rows(decoder.feed(b"75,4\n")) == [[12.375, 4]]
+
+
+def test_the_line_that_was_cut_by_opening_the_port_is_not_believed():
+    assert rows(LineDecoder(Counter()).feed(b"3,4\n" + b"123,4\n" * 3)) == [[123, 4]] * 3
+
+
+@pytest.mark.parametrize(
+    "bad", [b"1,nan\n", b"ovf,2\n", b"1,2,3\n", b"1\xb72,3\n", b"1.2.3,4\n", b"1e99,2\n", b"ok 3\n"]
+)
+def test_a_bad_line_is_dropped_and_only_several_make_a_gap(bad):
+    decoder = LineDecoder(counts := Counter())
+    decoder.feed(b"\n" + b"1,2\n" * 3)
+    (after_one,), (after_three,) = (decoder.feed(bad * count + b"5,6\n") for count in (1, 3))
+    assert rows([after_one, after_three]) == [[5, 6]] * 2
+    assert (after_one.follows, after_three.follows, counts["noise"]) == (True, False, 4)
+
+
+def test_new_firmware_with_other_columns_takes_over():
+    decoder = LineDecoder(Counter())
+    events = decoder.feed(b"\n" + b"1,2\n" * 3 + b"1,2,3\n" * 25)
+    assert [(event.values.shape, event.follows) for event in events] == [((3, 2), False), ((25, 3), False)]
+
+
+def test_a_frame_has_the_documented_bytes():
+    assert reading(258, 1.0).hex(" ") == "04 53 02 01 01 07 80 3f 99 11 1c 72 00"
+
+
+@pytest.mark.parametrize("seed", range(5))
+def test_frames_survive_any_chunking_and_no_damaged_one_is_believed(seed):
+    rng, counts, sent = random.Random(seed), Counter(), []
+    stream = frame(b"H", 65_400, HELLO)
+    for number in range(1, 300):  # the sequence number wraps
+        whole = reading(65_400 + number, number, -number)
+        if number < 299 and rng.random() < 0.1:
+            place = rng.randrange(len(whole) - 1)
+            stream += whole[:place] + bytes([whole[place] ^ 1 << rng.randrange(8)]) + whole[place + 1 :]
+        else:
+            stream, sent = stream + whole, [*sent, [number, -number]]
+    decoder, cuts = frames.FrameDecoder(counts), sorted(rng.sample(range(len(stream)), 200))
+    events = [one for a, b in zip([0, *cuts], [*cuts, None], strict=True) for one in decoder.feed(stream[a:b])]
+    assert rows(events) == sent
+    assert counts["lost"] == 299 - len(sent) <= counts["noise"]
+
+
+def test_a_greeting_or_three_lost_frames_make_a_gap():
+    stream = [frame(b"H", 0, HELLO), *(reading(number, 1, 2) for number in (1, 2, 5, 9, 10))]
+    events = frames.FrameDecoder(Counter()).feed(b"".join([*stream, *stream[:2]]))
+    assert [one.follows for one in events if isinstance(one, Readings)] == [False, True, True, False, True, False]
+    assert (events[1].names, events[1].rate_hz) == (("x", "y"), 50)
+
+
+@pytest.mark.parametrize("bad", [reading(1, 1), reading(1, 1, np.nan), frame(b"S", 1, b"abc"), frame(b"R", 1, b"\xff")])
+def test_a_whole_frame_with_a_wrong_body_is_counted(bad):
+    events = frames.FrameDecoder(counts := Counter()).feed(frame(b"H", 0, HELLO) + bad)
+    assert [event.verb for event in events] == ["hello"]
+    assert counts["malformed"] == 1
+
+
+def test_orders_are_decoded():
+    orders = [(b"R", "sol\nglacé".encode()), (b"R", b""), (b"L", b"sol"), (b"T", b""), (b"z", b"the device's own")]
+    events = frames.FrameDecoder(Counter()).feed(b"".join(frame(k, n, body) for n, (k, body) in enumerate(orders)))
+    expected = [("record", ("sol", "glacé")), ("stop", ()), ("learn", ("sol",)), ("tasks", ())]
+    assert [(event.verb, event.names) for event in events if isinstance(event, Command)] == expected
+
+
+@pytest.mark.parametrize("decoder", [LineDecoder, frames.FrameDecoder])
+def test_an_endless_line_is_not_hoarded(decoder):
+    decoder = decoder(counts := Counter())
+    assert not any(decoder.feed(b"7" * 5000) for _ in range(100))
+    assert counts["noise"] >= 50
+
+
+def test_s2_a_port_that_is_missing_busy_or_unplugged_says_so(tmp_path):
+    def open_port():
+        return SerialPort(str(tmp_path / "port"), baud=115_200, is_framed=False, counts=Counter())
+
+    with pytest.raises(SensorError, match="does not exist"):
+        open_port()
+    socket = Socket(tmp_path / "port")
+    with closing(open_port()) as port:
+        with pytest.raises(SensorError, match="in use by another program"):
+            open_port()
+        socket.unplug()
+        with pytest.raises(SensorError, match="unplugged"):
+            port.read()
+
+
+def test_a_device_that_never_reads_cannot_hold_the_daemon_up(tmp_path):
+    socket, counts = Socket(tmp_path / "port"), Counter()
+    with closing(SerialPort(str(socket.path), baud=115_200, is_framed=True, counts=counts)) as port:
+        for _ in range(2000):
+            port.send(frames.PREDICTION, bytes(200))
+    socket.unplug()
+    assert 0 < counts["unsent"] < 2000
+
+
+def blocks(values, size, rate_hz=50, **described):
+    for start in range(0, len(values), size):
+        yield Readings(values=np.float32(values[start : start + size]), clock=start / rate_hz, first=start, **described)
+
+
+def windows(windower, events):
+    return [sample for event in events for sample in windower.samples(event, is_paced=True)]
+
+
+def windower(spec=None, **given):
+    return Windower(spec, **{"window": None, "channels": None, "rate_hz": None} | given)
+
+
+@pytest.mark.parametrize("size", [1, 7, 100])
+def test_s2_no_window_spans_a_gap(size):
+    spec, numbers = Signals(window=32, channels=("b",)), np.arange(200)[:, None] * [0, 1]
+    events = [*blocks(numbers[:50], size, names=("a", "b"))]
+    events += [Readings(values=np.float32(numbers[100:101]), names=("a", "b"), follows=False)]
+    events += blocks(numbers[101:140], size, names=("a", "b"))
+    cut = windows(windower(spec), events)
+    assert [sample.values[0, 0] for sample in cut] == [*range(0, 19, 2), *range(100, 109, 2)]
+    assert all((np.diff(sample.values[:, 0]) == 1).all() for sample in cut)
+    assert [sample.sequence for sample in cut[:2]] == [31, 33]
+
+
+def test_a_new_model_gets_the_measured_rate_and_leaves_out_a_printed_clock():
+    noise = np.random.default_rng(0).normal(size=(300, 2))
+    cut = windows(windower(), blocks(np.column_stack([5000 + 20 * np.arange(300), noise]), 1))
+    assert (cut[0].spec.rate_hz, cut[0].spec.shape) == (50, (85, 2))
+    assert np.allclose(cut[0].values, noise[:85])
+
+
+def test_columns_that_do_not_suit_the_model_are_named():
+    spec = Signals(window=8, channels=("ax", "ay"))
+    with pytest.raises(InputError, match="no channel 'ay'"):
+        windows(windower(spec), blocks(np.zeros((50, 2)), 5, names=("ax", "gy")))
+
+
+def test_other_columns_change_only_a_model_that_does_not_exist_yet():
+    events = [*blocks(np.eye(40, 2), 40, names=("a", "b")), *blocks(np.eye(40, 1), 40, names=("c",))]
+    events = [Readings(**vars(event) | {"rate_hz": 10}) for event in events]
+    assert [*dict.fromkeys(one.spec.channels for one in windows(windower(), events))] == [("a", "b"), ("c",)]
+
+
+@pytest.mark.parametrize(("rate_hz", "burst"), [(50, 1), (50, 10), (20, 1)])
+def test_s3_the_rate_is_measured(rate_hz, burst):
+    meter, jitter = RateMeter(), random.Random(0)
+    for number in range(0, 10 * rate_hz, burst):
+        meter.count(burst, number / rate_hz + jitter.uniform(0, 0.004))
+    assert meter.rate_hz == pytest.approx(rate_hz, rel=0.005)
