@@ -17,9 +17,15 @@ class Split(NamedTuple):
     def where(self, rows: NDArray) -> "Split":
         return Split(self.x[rows], self.y[rows], self.groups[rows])
 
+    @property
+    def rank(self) -> NDArray:
+        """How many earlier rows have each row's class."""
+        order = np.argsort(self.y, kind="stable")
+        return (np.arange(len(order)) - np.searchsorted(self.y[order], self.y[order]))[np.argsort(order)]
+
     def first(self, count: int) -> "Split":
         """The first `count` rows of each class."""
-        return self.where(np.sort(np.concatenate([np.flatnonzero(self.y == c)[:count] for c in np.unique(self.y)])))
+        return self.where(self.rank < count)
 
     def classes(self, start: int, stop: int) -> "Split":
         return self.where((start <= self.y) & (self.y < stop))

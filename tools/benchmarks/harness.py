@@ -14,6 +14,7 @@ from typing import Any, NamedTuple
 from edgecl.packages import require
 
 onnxruntime = require("onnxruntime")
+sys.path.append(str(Path(__file__).parents[1]))  # the daemon's benchmarks use the hardware harness's parts
 
 # A child's high-water mark starts from its parent's, so a small process in between does the measuring.
 MEASURE = """
