@@ -16,6 +16,7 @@ from edgecl.results import Export, Lesson, Status, Version
 from edgecl.runtime.metadata import Precision
 from edgecl.store import overview
 from edgecl.store.folder import Store
+from edgecl.store.manifest import MethodName
 from edgecl.store.preview import preview
 
 PathLike = str | os.PathLike[str]
@@ -39,6 +40,7 @@ class Model(Answering):
         data: Data,
         *,
         backbone: PathLike | None = None,
+        method: MethodName | None = None,
         size: int | tuple[int, int] | None = None,
         crop: Crop | None = None,
         window: int | None = None,
@@ -64,6 +66,7 @@ class Model(Answering):
 
         Fixed by the model's first lesson:
         backbone:    "resnet18" (the default for pictures), "scratch", or a file of ResNet-18 weights
+        method:      "protect", which never forgets, or one of the papers': "gescl", "secl" or "stil"
         size:        the side, or (width, height), that pictures are resized to
         crop:        (x, y, width, height), cut from each picture before that
         window:      sensor readings in one sample
@@ -76,6 +79,7 @@ class Model(Answering):
         """
         options = Options(
             backbone=backbone,
+            method=method,
             size=(size, size) if isinstance(size, int) else size,
             crop=crop,
             window=window,
@@ -131,7 +135,7 @@ class Model(Answering):
                 from edgecl.network.execute import Scorer, choose_device
 
                 device = choose_device(self.device)
-                scorer = Scorer(manifest.input, *self._store.files.network(chosen), device)
+                scorer = Scorer.of(manifest.input, *self._store.files.network(chosen), device)
                 classes = {task.name: task.classes for task in chosen}
                 self._loaded = (chosen, self.device), Answerer(manifest.input, classes, scorer, device.type)
         return self._loaded[1]

@@ -96,6 +96,8 @@ class Lesson(Evaluation):
     new_classes: tuple[str, ...]
     earlier: Comparison | None
     """For a further lesson: the task on samples of its earlier ones."""
+    started_from: str | None
+    """The similar task that it builds on."""
     weights: int
     grown: dict[str, int]
     """Filters added to each layer that grew."""
@@ -129,8 +131,11 @@ class TaskStatus:
     name: str
     classes: tuple[str, ...]
     weights: int
-    """Of its head and its slices, without the backbone."""
+    """Of its head and its own slice."""
     lessons: int
+    started_from: str | None
+    forgotten: float | None
+    """The accuracy that it has lost on its kept samples to other tasks' lessons. None if it keeps none to tell by."""
 
 
 @dataclass(frozen=True, kw_only=True)
@@ -154,6 +159,7 @@ class Status(Result):
     version: int
     input: str
     backbone: str
+    method: str
     weights: int
     max_weights: int
     keep: int

@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 from edgecl import InputError, Model, RegressionError
-from edgecl.learning import penalties
+from edgecl.learning.methods import protect
 from edgecl.store.folder import VERSIONS_KEPT, Store
 from tests.helpers import QUICK, contents, pictures, scores
 
@@ -106,13 +106,13 @@ def test_a_model_told_to_keep_nothing_remembers_that_and_still_adds_classes(tmp_
 
 def test_stability_holds_important_filters_in_place(model, monkeypatch):
     def drift(strength):
-        monkeypatch.setattr(penalties, "STABILITY", strength)
+        monkeypatch.setattr(protect, "STABILITY", strength)
         model.rollback(1)
         before = stored(model, "colour")[0].tensors["stem.weight"]
         model.learn("colour", pictures("shape", 20), epochs=4, force=True)
         return np.linalg.norm(stored(model, "colour")[0].tensors["stem.weight"][: len(before)] - before)
 
-    default = penalties.STABILITY
+    default = protect.STABILITY
     assert 0 == drift(np.inf) < drift(default) < 0.8 * drift(0)
 
 

@@ -81,6 +81,7 @@ def _learn(learn: ArgumentParser) -> None:
         },
         "fixed by a model's first lesson": {
             "--backbone": {"metavar": "resnet18|scratch|FILE", "help": "default: pretrained resnet18 for pictures"},
+            "--method": {"choices": ("protect", "gescl", "secl", "stil"), "help": "only the default never forgets"},
             "--size": {"type": _size, "metavar": "N|WxH", "help": "resize pictures to this (default: 96)"},
             "--crop": {"type": _crop, "metavar": "X,Y,W,H", "help": "first cut this from each picture"},
             "--window": {"type": int, "metavar": "N", "help": "sensor readings in a sample (default: 1.7 s)"},

@@ -4,7 +4,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from edgecl.report import listing, printable
-from edgecl.results import Checkup, Evaluation, Export, Lesson, Prediction, Status, Version
+from edgecl.results import Checkup, Evaluation, Export, Lesson, Prediction, Status, TaskStatus, Version
 from edgecl.units import show_bytes
 
 MOST_CLASS_ROWS = 40
@@ -19,6 +19,8 @@ def lesson(result: Lesson) -> Iterator[str]:
     yield f"Input: {printable(result.input)}"
     if result.new_classes:
         yield f"New classes: {listing(result.new_classes, MOST_CLASS_ROWS)}"
+    if result.started_from:
+        yield f"It builds on the similar task {result.started_from!r}."
     if result.grown:
         yield "Layers that grew: " + ", ".join(f"{layer} +{added}" for layer, added in result.grown.items())
     if earlier := result.earlier:
@@ -71,11 +73,23 @@ def verdict(answer: Mapping[str, Any]) -> str:
 
 
 def status(result: Status) -> Iterator[str]:
-    yield f"Version {result.version}: {printable(result.input)}; backbone {result.backbone}."
+    yield f"Version {result.version}: {printable(result.input)}; backbone {result.backbone}; method {result.method}."
     yield f"{result.weights:,} weights of at most {result.max_weights:,}. Keeps up to {result.keep} samples a class."
     yield ""
-    tasks = [(task.name, str(task.lessons), f"{task.weights:,}", listing(task.classes)) for task in result.tasks]
-    yield from table("<>><", ("task", "lessons", "weights", "classes"), tasks)
+    is_shared = result.method != "protect"
+    tasks = [
+        (
+            task.name,
+            str(task.lessons),
+            f"{task.weights:,}",
+            _forgotten(task) if is_shared else task.started_from or "",
+            listing(task.classes),
+        )
+        for task in result.tasks
+    ]
+    yield from table(
+        "<>><<", ("task", "lessons", "weights", "forgotten" if is_shared else "builds on", "classes"), tasks
+    )
     yield ""
     yield from layers(result)
     yield ""
@@ -84,6 +98,10 @@ def status(result: Status) -> Iterator[str]:
         ("version", "created", "change"),
         [(str(old.version), old.created, old.change) for old in result.versions],
     )
+
+
+def _forgotten(task: TaskStatus) -> str:
+    return "unknown" if task.forgotten is None else f"{100 * task.forgotten:.0f} points"
 
 
 def layers(result: Status) -> Iterator[str]:

@@ -114,7 +114,7 @@ def _graph_and_scores(
     from edgecl.network.execute import Scorer, choose_device
 
     (slices, heads), device, calibration = store.files.network(tasks), choose_device(device_name), None
-    expected = check.in_batches(Scorer(metadata.input, slices, heads, device), chosen.values)
+    expected = check.in_batches(Scorer.of(metadata.input, slices, heads, device), chosen.values)
     if metadata.precision == "int8":
         batches = (chosen.values[rows] for rows in batched(np.arange(len(chosen.values)), CALIBRATION_BATCH))
         calibration = calibrate.measure(metadata.input, slices, batches, device)

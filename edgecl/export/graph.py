@@ -1,5 +1,6 @@
 """Write the network's description out as an ONNX graph."""
 
+import functools
 from collections.abc import Mapping
 
 import msgspec
@@ -34,12 +35,16 @@ def build(
 
     taps = {name: matrix for head in heads.values() for name, matrix in head.taps.items()}
     activations = walk([node for node, _, _ in linked], {INPUT: _normalised(op, metadata.input)}, taps, operations)
-    features = {
-        name: _pooled(op, operations.in_fp32(x), taps[name], min(x.channels, len(filters[name][1])), x.channels)
-        for name, x in activations.items()
-    }
+
+    @functools.cache
+    def features(tap: str, channels: int | None) -> str:
+        x = activations[tap]
+        return _pooled(
+            op, operations.in_fp32(x), taps[tap], channels or min(x.channels, len(filters[tap][1])), x.channels
+        )
+
     for task, head in heads.items():
-        joined = op("Concat", *(features[name] for name in head.taps), axis=1)
+        joined = op("Concat", *(features(tap, head.channels(tap)) for tap in head.taps), axis=1)
         op("Softmax", op("Gemm", joined, head.weight, head.bias, transB=1), axis=1)
         op.output(output_name(task), head.bias.shape)
     return bytes(model.SerializeToString())

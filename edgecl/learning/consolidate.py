@@ -36,16 +36,20 @@ def importance(draft: Draft, batches: Iterable[Tensor]) -> dict[str, Floats]:
     return result
 
 
-def consolidate(draft: Draft, omega: Mapping[str, Floats]) -> Slice:
+def consolidate(draft: Draft, omega: Mapping[str, Floats], keep_first: Mapping[str, int] | None = None) -> Slice:
     """The draft without its unimportant filters, or the weights that read them."""
-    keep = {layer: np.flatnonzero(values >= IMPORTANT * values.max()) for layer, values in omega.items()}
-    layer_of = {node.name: node.layer for node in draft.nodes}
+    keep = {
+        layer: np.flatnonzero(
+            (values >= IMPORTANT * values.max()) | (np.arange(len(values)) < (keep_first or {}).get(layer, 0))
+        )
+        for layer, values in omega.items()
+    }
     tensors = {f"{layer}.importance": omega[layer][filters] for layer, filters in keep.items()}
     for node in draft.nodes:
         for part in ("weight", "scale", "shift", "mean", "var"):
             tensor = draft.tensors[f"{node.name}.{part}"].numpy(force=True)[keep[node.layer]]
             if part == "weight" and is_local(node.source):
-                tensor = tensor[:, keep[layer_of[node.source]]]
+                tensor = tensor[:, keep[draft.layer_of[node.source]]]
             tensors[f"{node.name}.{part}"] = tensor
     return Slice(draft.nodes, tensors)
 

@@ -12,7 +12,7 @@ from edgecl.data.rows import batched
 from edgecl.data.sensor import ranges
 from edgecl.data.source import Data, Source
 from edgecl.data.spec import Signals, batch_size
-from edgecl.learning import footprint, founding, machine
+from edgecl.learning import footprint, founding, machine, retention
 from edgecl.learning.gate import Gate, refusal
 from edgecl.learning.intake import Intake
 from edgecl.learning.lesson import Taught, Teacher
@@ -52,7 +52,11 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
                     raise refusal(name, earlier)
                 gate.question_labels(report)
             _flag_weak_classes(store, task, taught.held_out, report)
-            after = store.commit(taught.manifest, f"{'teach more of' if past else 'learn'} {name}{options.note}")
+            after = taught.manifest
+            if after.method != "protect":
+                plan.make_room(plan.batch_free)
+                after = retention.measured(after, store.files, device)
+            after = store.commit(after, f"{'teach more of' if past else 'learn'} {name}{options.note}")
 
     growth = {layer: after.filters(layer) - before.filters(layer) for layer in after.free}
     return Lesson(
@@ -64,6 +68,7 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
         learned={label: intake.counts[label] for label in task.classes if intake.counts[label]},
         new_classes=task.classes[len(past.classes) if past else 0 :],
         earlier=earlier,
+        started_from=task.started_from,
         weights=after.weights_of(task),
         grown={layer: added for layer, added in growth.items() if added},
         at_size_limit=taught.at_size_limit,

@@ -17,6 +17,7 @@ class Draft(TorchOperations):
     """In each layer, the filters inherited from the task's earlier slice come first, then free ones.
 
     Inherited filters start with zero weight on the free ones, so they compute what they did before.
+    With fixed statistics they are also normalised as before, and not by the batch.
     """
 
     def __init__(
@@ -27,8 +28,11 @@ class Draft(TorchOperations):
         earlier: Slice | None,
         rng: np.random.Generator,
         device: torch.device,
+        *,
+        has_fixed_statistics: bool = False,
     ) -> None:
-        self.nodes, self.earlier = tuple(nodes), earlier
+        self.nodes, self.earlier, self._has_fixed_statistics = tuple(nodes), earlier, has_fixed_statistics
+        self.layer_of = {node.name: node.layer for node in nodes}
         self.inherited = earlier.filters if earlier else dict.fromkeys(free, 0)
         self.widths = {layer: self.inherited[layer] + count for layer, count in free.items()}
         self.tensors: dict[str, Tensor] = {}
@@ -56,11 +60,19 @@ class Draft(TorchOperations):
         return walk(self.nodes, {self.nodes[0].source: x}, wanted or [self.output], self)
 
     def convolve(self, node: Node, x: Tensor) -> Tensor:
-        weight, mean, var, scale, shift = (
-            self.tensors[f"{node.name}.{part}"] for part in ("weight", "mean", "var", "scale", "shift")
-        )
-        x = convolve(node, x, weight.to(x.dtype))
-        return F.batch_norm(x, mean, var, scale, shift, training=True, momentum=STATISTICS_MOMENTUM, eps=NORM_EPSILON)
+        norm = [self.tensors[f"{node.name}.{part}"] for part in ("mean", "var", "scale", "shift")]
+        x = convolve(node, x, self.tensors[f"{node.name}.weight"].to(x.dtype))
+        fixed = self.inherited[node.layer] if self._has_fixed_statistics else 0
+        if fixed in (0, x.shape[1]):
+            return _normalised(x, norm, by_batch=not fixed)
+        old, new = (side.contiguous(memory_format=torch.channels_last) for side in x.tensor_split([fixed], dim=1))
+        old = _normalised(old, [part[:fixed] for part in norm], by_batch=False)
+        return torch.cat([old, _normalised(new, [part[fixed:] for part in norm], by_batch=True)], dim=1)
+
+
+def _normalised(x: Tensor, norm: Sequence[Tensor], *, by_batch: bool) -> Tensor:
+    mean, var, scale, shift = norm
+    return F.batch_norm(x, mean, var, scale, shift, by_batch, STATISTICS_MOMENTUM, NORM_EPSILON)
 
 
 def _fresh(node: Node, filters: int, inputs: int, rng: np.random.Generator) -> dict[str, Tensor]:

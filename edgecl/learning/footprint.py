@@ -33,7 +33,11 @@ def estimate(manifest: Manifest, backbone: Protected, *, classes: int, is_furthe
     spec, blueprint = manifest.input, manifest.blueprint
     nodes, widening = [*backbone.nodes, *blueprint.nodes], 2 if is_further else 1  # see growth.offer
     channels = {INPUT: spec.shape[-1], **backbone.channels}
-    channels |= {node.name: widening * blueprint.widths[node.layer] for node in blueprint.nodes}
+    if is_shared := manifest.method != "protect":  # all filters are trained, and SECL adds some
+        widths = {layer: manifest.filters(layer) + width // 4 for layer, width in blueprint.widths.items()}
+    else:
+        widths = {layer: widening * width for layer, width in blueprint.widths.items()}
+    channels |= {node.name: widths[node.layer] for node in blueprint.nodes}
     numbers = {name: math.prod(size) * channels[name] for name, size in map_sizes(nodes, spec.map_size).items()}
     convolved = {node.name: numbers[node.name] * (4 if node.max_pool else 1) for node in nodes}
 
@@ -43,10 +47,12 @@ def estimate(manifest: Manifest, backbone: Protected, *, classes: int, is_furthe
         channels[name] * side**2 for name, side in blueprint.backbone_taps.items()
     )
     head = 4 * features * (3 * features + 10 * classes)
-    gate = 2 * 4 * manifest.slices[manifest.backbone].weights if is_further and manifest.backbone else 0
+    gate = 2 * 4 * manifest.slices[manifest.backbone].weights if (is_further or is_shared) and manifest.backbone else 0
+    patches = [math.prod(node.kernel) * channels[node.source] for node in blueprint.nodes]
+    bases = 4 * (3 * sum(size**2 for size in patches) + 6 * max(patches) ** 2) if manifest.method == "stil" else 0
     cached = 0 if source == INPUT else 2 * numbers[source]
     return Footprint(
-        batch_free=max(head, gate),
+        batch_free=max(head, gate, bases),
         forward=4 * (2 * numbers[INPUT] + 3 * max(convolved.values())),
         training=4 * 4 * numbers[source] + COPIES_OF_ACTIVATIONS * backbone.dtype.itemsize * drafted,
         spooled=numbers[INPUT] * np.dtype(spec.dtype).itemsize + cached + 4 * features,

@@ -15,18 +15,20 @@ from edgecl.store.manifest import Manifest, SliceEntry
 
 def found(source: Source, options: Options, files: TensorFiles) -> Manifest:
     """A model without tasks."""
-    spec = _choose_input(source, options)
+    spec, method = _choose_input(source, options), options.method or "protect"
+    is_shared, backbone, backbone_id = method != "protect", None, None
     if isinstance(spec, Signals):
-        backbone = spectrum.filter_bank(len(spec.channels))
-        blueprint = blueprints.beside_spectrum(backbone_id := files.put_slice(backbone), spec.window)
+        backbone_id = files.put_slice(backbone := spectrum.filter_bank(len(spec.channels)))
+        blueprint = blueprints.beside_spectrum(backbone_id, spec.window, is_shared=is_shared)
     elif options.backbone != "scratch":
-        backbone = pretrained.load(options.backbone_file or pretrained.download())
-        blueprint = blueprints.on_resnet18(backbone_id := files.put_slice(backbone))
+        backbone_id = files.put_slice(backbone := pretrained.load(options.backbone_file or pretrained.download()))
+        blueprint = blueprints.on_resnet18(backbone_id)
     else:
-        blueprint = blueprints.from_scratch(*spec.map_size)
-        return Manifest(input=spec, backbone=None, blueprint=blueprint, free=blueprint.widths, slices={})
-    slices = {backbone_id: SliceEntry(weights=backbone.weights, filters={})}
-    return Manifest(input=spec, backbone=backbone_id, blueprint=blueprint, free=blueprint.widths, slices=slices)
+        blueprint = blueprints.from_scratch(*spec.map_size, is_shared=is_shared)
+    slices = {backbone_id: SliceEntry(weights=backbone.weights, filters={})} if backbone and backbone_id else {}
+    return Manifest(
+        input=spec, method=method, backbone=backbone_id, blueprint=blueprint, free=blueprint.widths, slices=slices
+    )
 
 
 def require_match(manifest: Manifest, options: Options, files: TensorFiles) -> None:

@@ -27,7 +27,7 @@ class Gate:
     def __init__(self, files: TensorFiles, spec: InputSpec, before: Task, after: Task, device: torch.device) -> None:
         self._files, self._spec, self._before, self._after = files, spec, before, after
         slices, _ = files.network([before, after])
-        self._scorer = Scorer(
+        self._scorer = Scorer.of(
             spec, slices, {"before": files.head(before.head), "after": files.head(after.head)}, device
         )
 

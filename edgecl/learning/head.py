@@ -45,7 +45,9 @@ def _discriminants(
     start = 0
     for part in parts:
         discriminant, stop = Discriminant(part.rows, material.labels, len(material.classes)), start + part.rows.shape[0]
-        if past and part.taps.keys() <= past.taps.keys():  # the same filters as before, so the old means still hold
+        if (
+            past and part.taps.keys() <= past.taps.keys() and stop <= past.means.shape[1]
+        ):  # the same filters as before, so the old means still hold
             discriminant.resume(past.means[:, start:stop], past.counts)
             discriminant.add(rows[material.is_new[rows]])
         else:

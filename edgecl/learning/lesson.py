@@ -13,11 +13,11 @@ import torch
 from edgecl.data.rows import Indices
 from edgecl.data.spool import Spool
 from edgecl.errors import InputError
+from edgecl.learning import kinship
 from edgecl.learning.augment import warp
-from edgecl.learning.consolidate import consolidate, importance
-from edgecl.learning.draft import Draft
 from edgecl.learning.head import fit_head, head_weights, try_out
 from edgecl.learning.material import Material
+from edgecl.learning.methods import METHODS
 from edgecl.learning.options import Options
 from edgecl.learning.plan import Plan
 from edgecl.learning.trainer import balanced_batches, class_directions, train
@@ -81,11 +81,11 @@ class _Attempt:
         self.teacher, self.manifest, self.material, self.bench = teacher, manifest, material, bench
         self.rng = np.random.default_rng([teacher.options.seed, material.lesson, 1])
         self.past = manifest.find(teacher.task)
-        own = [slice_id for slice_id in self.past.slices if slice_id != manifest.backbone] if self.past else []
-        self.earlier = teacher.files.slice(own[-1]) if own else None
+        self.method = METHODS[manifest.method](manifest, self.past, teacher.files, material, bench, self.rng)
+        self.borrowed = {slice_id: teacher.files.slice(slice_id) for slice_id in self.method.reads}
 
     def run(self) -> Taught:
-        files, material, manifest = self.teacher.files, self.material, self.manifest
+        files, material, manifest, method = self.teacher.files, self.material, self.manifest, self.method
         offered, pool, is_limited = self._allot()
         if not material.count(material.train).all():
             self.teacher.report.warn("no samples were kept of some earlier classes, so only the head learns")
@@ -103,37 +103,40 @@ class _Attempt:
             classes=material.classes,
             head=files.put_head(head),
             head_weights=head.weights,
-            slices=tuple(filter(None, (manifest.backbone, *added))),
+            slices=tuple(filter(None, (manifest.backbone, *method.reads, *added))),
+            reads=method.reads,
+            started_from=method.started_from,
+            signature=kinship.signature(material, self.bench),
             kept=tuple(map(files.put_kept, material.kept_parts())),
             kept_samples=len(material.to_keep),
             lessons=material.lesson,
         )
-        tasks = {task.name: task for task in (*manifest.tasks, task)}
+        changed = (*method.others(task.name, next(iter(added), "")), task)
+        tasks = {task.name: task for task in (*manifest.tasks, *changed)}
         return Taught(
             msgspec.structs.replace(manifest, free=pool).with_tasks(tasks.values(), added), held_out, is_limited
         )
 
     def _allot(self) -> growth.Allotment:
-        """The filters to train: as many as the growth rule offers and the model's size limit admits."""
-        manifest, blueprint, bench = self.manifest, self.manifest.blueprint, self.bench
-        room = manifest.max_weights - manifest.weights + (manifest.weights_of(self.past) if self.past else 0)
+        """The filters to train: as many as the method offers and the model's size limit admits."""
+        manifest, blueprint, bench, earlier = self.manifest, self.manifest.blueprint, self.bench, self.method.earlier
+        room = manifest.max_weights - manifest.weights + self.method.weights_replaced
+        output = blueprint.nodes[-1].layer
         shared = bench.backbone_features.rows.shape[0] if bench.backbone_features else 0
+        shared += sum(piece.filters[output] for piece in self.borrowed.values())
 
         def weights(widths: growth.Counts) -> int:
-            head = head_weights(shared + widths.get(blueprint.nodes[-1].layer, 0), len(self.material.classes))
-            return head + bench.pooling_weights + blueprint.weights(widths, bench.input_channels)
-
-        owned = self.earlier.filters if self.earlier else {}
-        allotment = growth.allot(
-            blueprint.widths, manifest.free, owned, len(manifest.tasks), lambda widths: weights(widths) <= room
-        )
-        limit = f"the model is at its limit of {manifest.max_weights:,} weights"
-        if not allotment.offered and (owned or not shared or weights({}) > room):  # not even a head on the backbone
-            enough = (
-                manifest.max_weights
-                - room
-                + weights({layer: width + owned.get(layer, 0) for layer, width in blueprint.widths.items()})
+            head = head_weights(shared + widths.get(output, 0), len(self.material.classes))
+            return (
+                head + bench.pooling_weights(1 + len(self.borrowed)) + blueprint.weights(widths, bench.input_channels)
             )
+
+        allotment = self.method.allot(lambda widths: weights(widths) <= room)
+        limit = f"the model is at its limit of {manifest.max_weights:,} weights"
+        if not allotment.offered and (earlier or not shared or weights({}) > room):  # not even a head alone
+            owned = earlier.filters if earlier else {}
+            in_full = weights({layer: width + owned.get(layer, 0) for layer, width in blueprint.widths.items()})
+            enough = manifest.max_weights - room + in_full
             raise InputError(f"{limit} and has no room for this lesson; --max-weights {enough} would hold it in full.")
         if allotment.is_limited:
             self.teacher.report.warn(f"{limit}, so this lesson learns with the filters that still fit")
@@ -141,21 +144,22 @@ class _Attempt:
 
     def _train(self, offered: growth.Counts, rows: Indices) -> Slice | None:
         """The task's slice after learning these rows. Offered nothing, it stays as it was."""
+        bench, rng, method, size = self.bench, self.rng, self.method, self.teacher.plan.train_batch
         if not offered:
-            return self.earlier
-        bench, rng, classes, size = self.bench, self.rng, len(self.material.classes), self.teacher.plan.train_batch
-        labels = torch.from_numpy(self.material.labels).to(bench.device)
-        draft = Draft(self.manifest.blueprint.nodes, offered, bench.input_channels, self.earlier, rng, bench.device)
+            return method.earlier
+        labels, draft = torch.from_numpy(self.material.labels).to(bench.device), method.draft(offered)
 
         def batches(samples: int) -> Iterator[Indices]:
             return balanced_batches(rows, self.material.labels, size, math.ceil(samples / size), rng)
 
-        survey = list(batches(max(SURVEY_SAMPLES, 2 * classes)))
-        prototypes = class_directions(draft, ((bench.inputs(batch), labels[batch]) for batch in survey), classes)
+        survey = list(batches(max(SURVEY_SAMPLES, 2 * len(self.material.classes))))
+        plain = method.batches((bench.inputs(batch), labels[batch]) for batch in survey)
+        prototypes = class_directions(draft, plain, len(method.classes))
         steps = math.ceil((samples := self._samples_to_see(len(rows))) / size)
-        views = ((warp(bench.inputs(batch), rng), labels[batch]) for batch in batches(samples))
-        train(draft, prototypes, self.teacher.report.track("training", views, steps), steps, bench.dtype)
-        return consolidate(draft, importance(draft, map(bench.inputs, survey)))
+        views = method.batches((warp(bench.inputs(batch), rng), labels[batch]) for batch in batches(samples))
+        views, rules = self.teacher.report.track("training", views, steps), method.rules(draft, steps)
+        train(draft, prototypes, views, steps=steps, rules=rules, top_pace=method.pace, dtype=bench.dtype)
+        return method.consolidate(draft, map(bench.inputs, survey))
 
     def _samples_to_see(self, rows: int) -> int:
         if epochs := self.teacher.options.epochs:
@@ -167,9 +171,11 @@ class _Attempt:
     def _features(self, piece: Slice | None) -> tuple[list[Features], dict[str, SliceEntry]]:
         """Store the slice. Returns all that the head reads, and the slice's entry for the manifest."""
         parts, added = [self.bench.backbone_features] if self.bench.backbone_features else [], {}
+        slices = dict(self.borrowed)
         if piece:
-            slice_id = self.teacher.files.put_slice(piece)
-            parts.append(self.bench.slice_features(slice_id, piece))
+            slices[slice_id := self.teacher.files.put_slice(piece)] = piece
             added[slice_id] = SliceEntry(weights=piece.weights, filters=piece.filters)
+        if slices:
+            parts.append(self.bench.slice_features(slices))
         self.teacher.plan.make_room(self.teacher.plan.batch_free)
         return parts, added

@@ -17,12 +17,12 @@ class Muon:
     """Orthogonalised momentum (Jordan et al., 2024) on filters that are kept at unit length."""
 
     def __init__(self, weights: Sequence[Tensor], dtype: torch.dtype) -> None:
-        self._rows = [_as_rows(weight.detach()) for weight in weights]
+        self._rows = [as_rows(weight.detach()) for weight in weights]
         self._momenta = [torch.zeros_like(rows) for rows in self._rows]
         self._dtype = dtype
 
     def step(self, gradients: Sequence[Tensor], pace: float) -> None:
-        for rows, momentum, gradient in zip(self._rows, self._momenta, map(_as_rows, gradients), strict=True):
+        for rows, momentum, gradient in zip(self._rows, self._momenta, map(as_rows, gradients), strict=True):
             torch.add(gradient, momentum, alpha=FILTER_MOMENTUM, out=momentum)
             direction = _orthogonalise(gradient.add(momentum, alpha=FILTER_MOMENTUM).to(self._dtype))
             rows.sub_(direction, alpha=FILTER_RATE * pace)
@@ -47,7 +47,7 @@ class Adam:
         torch._foreach_sub_(self._tensors, update.split([len(tensor) for tensor in self._tensors]))
 
 
-def _as_rows(weight: Tensor) -> Tensor:
+def as_rows(weight: Tensor) -> Tensor:
     """(filters, kh·kw·inputs): a view, as long as the weight is channels-last."""
     return weight.permute(0, 2, 3, 1).flatten(1)
 

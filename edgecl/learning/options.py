@@ -5,11 +5,12 @@ import os
 from dataclasses import dataclass
 from numbers import Integral
 from pathlib import Path
+from typing import get_args
 
 from edgecl.data.sensor import columns
 from edgecl.data.spec import Crop, Signals
 from edgecl.errors import InputError
-from edgecl.store.manifest import Manifest
+from edgecl.store.manifest import Manifest, MethodName
 from edgecl.units import parse_bytes
 
 
@@ -18,6 +19,7 @@ class Options:
     """`edgecl.Model.learn` describes each."""
 
     backbone: str | os.PathLike[str] | None = None
+    method: MethodName | None = None
     size: tuple[int, int] | None = None
     crop: Crop | None = None
     window: int | None = None
@@ -46,6 +48,8 @@ class Options:
                 if len(values) != length or not all(isinstance(value, Integral) for value in values):
                     raise InputError(f"{name} must be {length} whole numbers; got {values!r}.")
                 object.__setattr__(self, name, tuple(map(int, values)))
+        if self.method not in (None, *get_args(MethodName)):
+            raise InputError(f"method must be one of {', '.join(get_args(MethodName))}; got {self.method!r}.")
         if self.rate is not None and not 0 < self.rate < math.inf:
             raise InputError(f"rate must be a number of readings a second; got {self.rate!r}.")
         for amount in (self.memory, self.disk):
@@ -58,17 +62,17 @@ class Options:
     def contradictions(self, manifest: Manifest) -> list[str]:
         """The options that differ from what the model's first lesson fixed. A backbone's file is not compared."""
         spec = manifest.input
-        fixed: dict[str, object] = {"backbone": manifest.backbone_name}
+        fixed: dict[str, object] = {"backbone": manifest.backbone_name, "method": manifest.method}
         if isinstance(spec, Signals):
             fixed |= {"window": spec.window, "rate": spec.rate_hz, "channels": [*map(columns.key, spec.channels)]}
         else:
             fixed |= {"size": (spec.width, spec.height), "crop": spec.crop}
-        given = {name: getattr(self, name) for name in ("size", "crop", "window", "rate")}
+        given = {name: getattr(self, name) for name in ("method", "size", "crop", "window", "rate")}
         given["channels"] = self.channels and [*map(columns.key, self.channels)]
         given["backbone"] = None if self.backbone_file else self.backbone
         return [name for name, value in given.items() if value is not None and value != fixed.get(name)]
 
 
 def contradicts(manifest: Manifest) -> str:
-    fixed = f"{manifest.input}; backbone {manifest.backbone_name}"
+    fixed = f"{manifest.input}; backbone {manifest.backbone_name}; method {manifest.method}"
     return f"differs from what this model's first lesson fixed ({fixed}). Leave it out, or start a new model."

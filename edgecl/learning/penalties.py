@@ -6,16 +6,17 @@ from torch import Tensor
 from edgecl.learning.draft import Draft
 from edgecl.learning.optimiser import FILTER_RATE
 from edgecl.learning.proximal import sparsity_step, stability_step
+from edgecl.learning.trainer import Rule, Step
+from edgecl.network.graph import is_local
+from edgecl.network.growth import Counts
 
 SPARSITY = 6.0  # the thresholds of a whole lesson add up to at most this many typical group lengths
 PRUNING_STARTS, PRUNING_ENDS = 0.15, 0.7  # the steps after that heal what pruning hurt
 FIT_TO_PRUNE = 0.9
 FEWEST_FILTERS = 8
 
-STABILITY = 0.6  # λ_s
 
-
-class Sparsity:
+class Sparsity(Rule):
     """Shrinks the scale and shift of free filters, as hard as the task can afford.
 
     A fixed λ frees nothing or kills the network. Here λ follows the accuracy on recent batches:
@@ -27,7 +28,9 @@ class Sparsity:
     weak filters lose ground to strong ones, and the strongest cannot die.
     """
 
-    def __init__(self, draft: Draft, steps: int) -> None:
+    def __init__(self, draft: Draft, steps: int, least: float = 0.0) -> None:
+        """`least` is the share of its full strength that it has even for a task that does not fit."""
+        self._least = least
         self._most = min(0.25, SPARSITY / (steps * (PRUNING_ENDS - PRUNING_STARTS)))
         self._fit: Tensor | float = 0.0
         self._layers = []
@@ -37,11 +40,12 @@ class Sparsity:
                 group_share = 1 - 0.5 * index / (len(draft.widths) - 1)  # ψ, which never reaches 0
                 self._layers.append(_FreeFilters(parts, group_share, inherited))
 
-    def step(self, progress: float, batch_accuracy: Tensor) -> None:
-        self._fit = fit = 0.7 * self._fit + 0.3 * batch_accuracy
-        if progress < PRUNING_STARTS:
+    def after(self, step: Step) -> None:
+        self._fit = fit = 0.7 * self._fit + 0.3 * step.accuracy
+        if step.progress < PRUNING_STARTS:
             return
-        strength = self._most * ((fit - FIT_TO_PRUNE) / (1 - FIT_TO_PRUNE)).relu() * (progress < PRUNING_ENDS)
+        share = ((fit - FIT_TO_PRUNE) / (1 - FIT_TO_PRUNE)).clamp_min(self._least)
+        strength = self._most * share * (step.progress < PRUNING_ENDS)
         for layer in self._layers:
             layer.shrink(strength)
 
@@ -63,17 +67,23 @@ class _FreeFilters:
         torch._foreach_copy_(self._parts, groups.unbind(1))
 
 
-class Stability:
-    """Pulls each inherited filter back towards where it started, in proportion to its importance Ω."""
+class Stability(Rule):
+    """Pulls each inherited filter back towards where it started, by `strength` (λ_s) times its importance Ω.
 
-    def __init__(self, draft: Draft) -> None:
+    Given `inputs`, it covers only what a filter reads from that many filters of each layer.
+    """
+
+    def __init__(self, draft: Draft, strength: float, inputs: Counts | None = None) -> None:
         self._layers = []
-        if draft.earlier:
+        if draft.earlier and strength:
             for layer, count in draft.inherited.items():
-                parts = [part.detach()[:count] for part in draft.parts("weight", "scale", "shift", layer=layer)]
+                parts = [part.detach()[:count] for part in draft.parts("scale", "shift", layer=layer)]
+                for node in (node for node in draft.nodes if node.layer == layer):
+                    read = inputs[draft.layer_of[node.source]] if inputs and is_local(node.source) else None
+                    parts.append(draft.tensors[f"{node.name}.weight"].detach()[:count, :read])
                 importance = parts[0].new_tensor(draft.earlier.tensors[f"{layer}.importance"])
-                self._layers.append((parts, [part.clone() for part in parts], importance))
+                self._layers.append((parts, [part.clone() for part in parts], strength * importance))
 
-    def step(self, pace: float) -> None:
-        for parts, anchors, importance in self._layers:
-            torch._foreach_copy_(parts, stability_step(parts, anchors, FILTER_RATE * pace * STABILITY * importance))
+    def after(self, step: Step) -> None:
+        for parts, anchors, pull in self._layers:
+            torch._foreach_copy_(parts, stability_step(parts, anchors, FILTER_RATE * step.pace * pull))

@@ -4,12 +4,15 @@ import math
 from collections.abc import Iterator, Mapping
 from contextlib import ExitStack, closing
 from dataclasses import dataclass
+from typing import Any
 
 import numpy as np
 import torch
+from numpy.typing import NDArray
 from torch import Tensor
 
 from edgecl.data.rows import Indices, Rows, batched
+from edgecl.learning.draft import Draft
 from edgecl.learning.plan import Plan
 from edgecl.network.execute import Protected, normalise, pool
 from edgecl.network.graph import INPUT, Floats, Slice, map_sizes, pooling_matrix, qualify
@@ -38,7 +41,12 @@ class Workbench:
         self, manifest: Manifest, backbone: Protected, samples: Rows, plan: Plan, report: Report, cleanup: ExitStack
     ) -> None:
         self.device, self.dtype = backbone.device, backbone.dtype
-        self._spec, self._samples = manifest.input, samples
+        self._spec, self._samples, self._backbone, self._nodes = (
+            manifest.input,
+            samples,
+            backbone,
+            manifest.blueprint.nodes,
+        )
         self._plan, self._report, self._cleanup = plan, report, cleanup
         self._source, self._output = manifest.blueprint.nodes[0].source, manifest.blueprint.nodes[-1].name
         self._sizes = map_sizes([*backbone.nodes, *manifest.blueprint.nodes], self._spec.map_size)
@@ -60,10 +68,14 @@ class Workbench:
         return self._inputs.shape[-1]
 
     @property
-    def pooling_weights(self) -> int:
-        """The size of a head's pooling matrices."""
+    def batch(self) -> int:
+        """How many samples may run forward at once."""
+        return self._plan.forward_batch
+
+    def pooling_weights(self, slices: int) -> int:
+        """The size of the pooling matrices of a head on that many slices."""
         shared = self.backbone_features.taps.values() if self.backbone_features else ()
-        return sum(matrix.size for matrix in shared) + math.prod(self._sizes[self._output])
+        return sum(matrix.size for matrix in shared) + slices * math.prod(self._sizes[self._output])
 
     def inputs(self, rows: Indices) -> Tensor:
         """What the new slice reads: (rows, channels, height, width), channels-last."""
@@ -73,11 +85,33 @@ class Workbench:
         cached = torch.from_numpy(self._inputs[rows]).to(self.device)
         return cached.float().to(self.dtype).permute(0, 3, 1, 2)  # a CPU converts FP16 quickly only to FP32
 
-    def slice_features(self, slice_id: str, piece: Slice) -> Features:
-        features = Features(
-            {qualify(slice_id, self._output): pooling_matrix(self._sizes[self._output], 1)}, self._new_rows()
+    def inputs_of(self, samples: NDArray[Any]) -> Tensor:
+        """The same for a few samples that are not the lesson's."""
+        parts = (samples[rows] for rows in batched(np.arange(len(samples)), self.batch))
+        given = ({INPUT: normalise(part, self._spec, self.device)} for part in parts)
+        return torch.cat([self._backbone(x, [self._source])[self._source] for x in given])
+
+    def frozen(self, piece: Slice, rng: np.random.Generator) -> Draft:
+        """A finished slice, to be run on `inputs`."""
+        nothing_free = dict.fromkeys(piece.filters, 0)
+        return self.draft(nothing_free, piece, rng, has_fixed_statistics=True)
+
+    def draft(
+        self,
+        free: Mapping[str, int],
+        earlier: Slice | None,
+        rng: np.random.Generator,
+        *,
+        has_fixed_statistics: bool = False,
+    ) -> Draft:
+        return Draft(
+            self._nodes, free, self.input_channels, earlier, rng, self.device, has_fixed_statistics=has_fixed_statistics
         )
-        network = Protected({slice_id: piece}, self.device, self.dtype)
+
+    def slice_features(self, slices: Mapping[str, Slice]) -> Features:
+        matrix = pooling_matrix(self._sizes[self._output], 1)
+        features = Features({qualify(slice_id, self._output): matrix for slice_id in slices}, self._new_rows())
+        network = Protected(slices, self.device, self.dtype)
         for rows in self._all_rows("fitting the head"):
             features.extend(network({self._source: self.inputs(rows)}, features.taps))
         return features
@@ -87,7 +121,7 @@ class Workbench:
         return normalise(self._samples[rows], self._spec, self.device)
 
     def _all_rows(self, step: str) -> Iterator[Indices]:
-        batches = batched(np.arange(len(self._samples)), self._plan.forward_batch)
+        batches = batched(np.arange(len(self._samples)), self.batch)
         return self._report.track(step, batches, len(batches))
 
     def _new_rows(self) -> Rows:

@@ -13,6 +13,7 @@ Kernel = tuple[int, int]
 
 BRANCH_WIDTHS = {3: 96, 4: 128}
 SCRATCH_WIDTHS = {1: 24, 2: 32, 3: 48, 4: 64}
+PAPERS_WIDTHS = {1: 20, 2: 40, 3: 80, 4: 160}  # 1.09M weights, for one slice that all tasks share
 SIGNAL_WIDTHS = {1: 16, 2: 24, 3: 32, 4: 48}
 LARGEST_FIRST_MAP = 40 * 40  # from scratch, the stem strides and pools until its output is this small
 
@@ -60,7 +61,7 @@ def on_resnet18(backbone_id: str) -> Blueprint:
     return Blueprint(nodes=nodes, widths=_by_layer(nodes, BRANCH_WIDTHS), backbone_taps=taps)
 
 
-def from_scratch(height: int, width: int) -> Blueprint:
+def from_scratch(height: int, width: int, *, is_shared: bool = False) -> Blueprint:
     """A reduced ResNet-18 that reads the input itself."""
     kernel, widths = ((3, 3), SCRATCH_WIDTHS) if height > 1 else ((1, 5), SIGNAL_WIDTHS)
     excess = height * width / LARGEST_FIRST_MAP
@@ -73,12 +74,13 @@ def from_scratch(height: int, width: int) -> Blueprint:
         max_pool=excess > 4,
     )
     nodes = resnet18(stem, kernel)
-    return Blueprint(nodes=nodes, widths=_by_layer(nodes, widths))
+    return Blueprint(nodes=nodes, widths=_by_layer(nodes, PAPERS_WIDTHS if is_shared else widths))
 
 
-def beside_spectrum(backbone_id: str, window: int) -> Blueprint:
+def beside_spectrum(backbone_id: str, window: int, *, is_shared: bool = False) -> Blueprint:
     """The slice reads the readings themselves, since a spectrum loses posture and the direction of a gesture."""
-    return msgspec.structs.replace(from_scratch(1, window), backbone_taps={qualify(backbone_id, spectrum.NODE): 1})
+    plain = from_scratch(1, window, is_shared=is_shared)
+    return msgspec.structs.replace(plain, backbone_taps={qualify(backbone_id, spectrum.NODE): 1})
 
 
 def _block(stage: int, block: int, source: str, kernel: Kernel, stride: int = 1) -> list[Node]:

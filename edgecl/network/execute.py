@@ -88,26 +88,30 @@ class Protected(TorchOperations):
 class Scorer:
     """Class probabilities in FP32: the reference that every export is checked against."""
 
-    def __init__(
-        self, spec: InputSpec, slices: Mapping[str, Slice], heads: Mapping[str, Head], device: torch.device
-    ) -> None:
-        def place(array: Floats) -> Tensor:
-            return torch.tensor(array, device=device)
+    def __init__(self, spec: InputSpec, network: Protected, heads: Mapping[str, Head]) -> None:
+        self._spec, self._network, self._heads = spec, network, heads
 
-        self._spec, self._device = spec, device
-        self._network = Protected(slices, device, torch.float32)
-        self._taps = {task: {name: place(matrix) for name, matrix in head.taps.items()} for task, head in heads.items()}
-        self._linear = {task: (place(head.weight), place(head.bias)) for task, head in heads.items()}
+    @classmethod
+    def of(
+        cls, spec: InputSpec, slices: Mapping[str, Slice], heads: Mapping[str, Head], device: torch.device
+    ) -> "Scorer":
+        return cls(spec, Protected(slices, device, torch.float32), heads)
 
     def __call__(self, samples: NDArray[Any]) -> dict[str, Floats]:
-        wanted = {name for taps in self._taps.values() for name in taps}
+        wanted = {name for head in self._heads.values() for name in head.taps}
         with _without_tf32():
-            activations = self._network({INPUT: normalise(samples, self._spec, self._device)}, wanted)
+            activations = self._network({INPUT: normalise(samples, self._spec, self._network.device)}, wanted)
         scores = {}
-        for task, taps in self._taps.items():
-            features = torch.cat([pool(activations[name], matrix) for name, matrix in taps.items()], dim=1)
-            scores[task] = np.asarray(F.linear(features, *self._linear[task]).softmax(1).cpu())
+        for task, head in self._heads.items():
+            pooled = [
+                pool(activations[tap][:, : head.channels(tap)], self._place(cells)) for tap, cells in head.taps.items()
+            ]
+            logits = F.linear(torch.cat(pooled, dim=1), self._place(head.weight), self._place(head.bias))
+            scores[task] = np.asarray(logits.softmax(1).cpu())
         return scores
+
+    def _place(self, array: Floats) -> Tensor:
+        return torch.as_tensor(array, device=self._network.device)
 
 
 def _without_tf32() -> AbstractContextManager[None]:

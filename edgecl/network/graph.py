@@ -111,6 +111,7 @@ class Head:
     weight: (classes, features)
     bias:   (classes,)
     means:  (classes, features), and `counts` (classes,): what a further lesson adds to
+    last_channels: it reads only so many of its last tap's channels, since later lessons have added others
     """
 
     taps: Mapping[str, Floats]
@@ -118,6 +119,11 @@ class Head:
     bias: Floats
     means: Floats
     counts: Floats
+    last_channels: int | None = None
+
+    def channels(self, tap: str) -> int | None:
+        """How many of the tap's channels it reads, if not all."""
+        return self.last_channels if tap == [*self.taps][-1] else None
 
     @property
     def weights(self) -> int:

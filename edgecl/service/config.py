@@ -15,6 +15,7 @@ from edgecl.errors import EdgeclError, InputError, describe
 from edgecl.learning.options import Options
 from edgecl.runtime.metadata import Precision
 from edgecl.sensors import camera, replay
+from edgecl.store.manifest import MethodName
 from edgecl.units import parse_bytes
 
 SOURCES = ("camera", "serial", "replay", "push")
@@ -46,6 +47,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Precision = "fp32"
 
+    method: MethodName | None = None
     backbone: Text | None = None
     size: int | tuple[int, int] | None = None
     crop: Crop | None = None
@@ -67,7 +69,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     @property
     def options(self) -> Options:
         given: dict[str, Any] = {
-            key: getattr(self, key) for key in (*FOR_PICTURES, *FOR_SIGNALS, "keep", "max_weights", "epochs")
+            key: getattr(self, key) for key in (*FOR_PICTURES, *FOR_SIGNALS, "method", "keep", "max_weights", "epochs")
         }
         given["size"] = (self.size, self.size) if isinstance(self.size, int) else self.size
         return Options(**given, device=self.device)

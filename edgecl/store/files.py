@@ -46,11 +46,14 @@ class TensorFiles:
 
     def put_head(self, head: Head) -> str:
         tensors = {"weight": head.weight, "bias": head.bias, "means": head.means, "counts": head.counts}
-        return self._put(tensors | dict(head.taps), list(head.taps))
+        optional = {"last_channels": np.array([head.last_channels])} if head.last_channels else {}
+        return self._put({**tensors, **optional, **head.taps}, list(head.taps))
 
     def head(self, file_id: str) -> Head:
         tensors, taps = self._get(file_id)
-        return Head({name: tensors.pop(name) for name in msgspec.json.decode(taps)}, **tensors)
+        matrices = {name: tensors.pop(name) for name in msgspec.json.decode(taps)}
+        last_channels = int(tensors.pop("last_channels")[0]) if "last_channels" in tensors else None
+        return Head(matrices, last_channels=last_channels, **tensors)
 
     def put_kept(self, kept: Kept) -> str:
         return self._put(vars(kept), None)

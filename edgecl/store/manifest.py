@@ -1,7 +1,7 @@
 """One version of a model, and its JSON form."""
 
 from collections.abc import Iterable
-from typing import Annotated
+from typing import Annotated, Literal
 
 import msgspec
 
@@ -10,7 +10,9 @@ from edgecl.data.spec import InputSpec, Pictures
 from edgecl.network.blueprints import Blueprint
 from edgecl.store import envelope
 
-FORMAT = 1
+FORMAT = 2  # it only adds fields to 1, whose defaults are what format 1 meant
+
+MethodName = Literal["protect", "gescl", "secl", "stil"]
 
 FileId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 """The SHA-256 of a tensor file, which is also its name."""
@@ -19,6 +21,14 @@ FileId = Annotated[str, msgspec.Meta(pattern=r"\A[0-9a-f]{64}\Z")]
 class SliceEntry(msgspec.Struct, frozen=True, kw_only=True):
     weights: int
     filters: dict[str, int]  # taken from each layer's pool; a backbone takes none
+
+
+class Retention(msgspec.Struct, frozen=True, kw_only=True):
+    """Accuracy on some kept samples, after the task's own last lesson and after the model's."""
+
+    samples: int
+    at_first: float
+    now: float
 
 
 class Task(msgspec.Struct, frozen=True, kw_only=True):
@@ -30,6 +40,10 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     kept: tuple[FileId, ...]
     kept_samples: int
     lessons: int
+    reads: tuple[FileId, ...] = ()  # those of `slices` that another task made
+    started_from: str | None = None  # that task
+    signature: tuple[float, ...] = ()  # of its input, for finding similar tasks
+    retention: Retention | None = None  # only where tasks can forget
 
     @property
     def files(self) -> set[str]:
@@ -41,6 +55,7 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     created: str = ""
     change: str = ""
     input: InputSpec
+    method: MethodName = "protect"
     backbone: FileId | None
     blueprint: Blueprint
     keep: int = 20  # samples of each class
@@ -62,8 +77,12 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         return sum(entry.weights for entry in self.slices.values()) + sum(task.head_weights for task in self.tasks)
 
     def weights_of(self, task: Task) -> int:
-        """Without the backbone, which all tasks share."""
-        return task.head_weights + sum(self.slices[part].weights for part in task.slices if part != self.backbone)
+        """Of its head and its own slice."""
+        return task.head_weights + (self.slices[own].weights if (own := self.own_slice(task)) else 0)
+
+    def own_slice(self, task: Task) -> str | None:
+        """Under the papers' methods, all tasks have the same."""
+        return next((part for part in reversed(task.slices) if part != self.backbone and part not in task.reads), None)
 
     def find(self, name: str) -> Task | None:
         return next((task for task in self.tasks if task.name == name), None)
@@ -78,7 +97,8 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         tasks = tuple(tasks)
         reached = {self.backbone, *(slice_id for task in tasks for slice_id in task.slices)}
         slices = {slice_id: entry for slice_id, entry in (self.slices | added).items() if slice_id in reached}
-        free = {layer: count + _owned(self.slices, layer) - _owned(slices, layer) for layer, count in self.free.items()}
+        # A copy of a slice takes filters that no pool offered, so there the layer grows.
+        free = {layer: max(0, self.filters(layer) - _owned(slices, layer)) for layer in self.free}
         return msgspec.structs.replace(self, tasks=tasks, slices=slices, free=free)
 
     def filters(self, layer: str) -> int:

@@ -6,7 +6,7 @@ from edgecl.errors import DamagedModelError
 from edgecl.report import listing
 from edgecl.results import LayerStatus, Status, TaskStatus, Version
 from edgecl.store.folder import Store
-from edgecl.store.manifest import Manifest
+from edgecl.store.manifest import Manifest, Task
 
 
 def status(store: Store) -> Status:
@@ -23,10 +23,8 @@ def describe(store: Store, manifest: Manifest, damaged: Iterable[str]) -> Status
         weights=manifest.weights,
         max_weights=manifest.max_weights,
         keep=manifest.keep,
-        tasks=tuple(
-            TaskStatus(name=task.name, classes=task.classes, weights=manifest.weights_of(task), lessons=task.lessons)
-            for task in manifest.tasks
-        ),
+        method=manifest.method,
+        tasks=tuple(_task(manifest, task) for task in manifest.tasks),
         layers=tuple(
             LayerStatus(name=layer, filters=manifest.filters(layer), free=free, initial=initial[layer])
             for layer, free in manifest.free.items()
@@ -38,6 +36,18 @@ def describe(store: Store, manifest: Manifest, damaged: Iterable[str]) -> Status
 
 def version(manifest: Manifest) -> Version:
     return Version(version=manifest.version, created=manifest.created, change=manifest.change)
+
+
+def _task(manifest: Manifest, task: Task) -> TaskStatus:
+    measured = task.retention.at_first - task.retention.now if task.retention else None
+    return TaskStatus(
+        name=task.name,
+        classes=task.classes,
+        weights=manifest.weights_of(task),
+        lessons=task.lessons,
+        started_from=task.started_from,
+        forgotten=0.0 if manifest.method == "protect" else measured,
+    )
 
 
 def _damage(store: Store, manifest: Manifest) -> Iterator[str]:

@@ -9,7 +9,7 @@ from datasets import Split, load
 from harness import heading, options, row, scratch_folder
 
 from edgecl import Model
-from edgecl.learning import penalties
+from edgecl.learning.methods import protect
 
 
 class Stream(NamedTuple):
@@ -43,7 +43,7 @@ def recordings(boreal: Split) -> Stream:
 
 
 def learn(case: Stream, seed: int, *, stability: float, at_once: bool = False) -> tuple[float, float, int]:
-    with scratch_folder() as folder, mock.patch.object(penalties, "STABILITY", stability):
+    with scratch_folder() as folder, mock.patch.object(protect, "STABILITY", stability):
         (model := Model(folder)).learn(
             "task", case.chunks(), seed=seed, **case.options | ({"disk": None} if at_once else {})
         )
@@ -64,7 +64,7 @@ def main() -> None:
         "terrain": recordings(load(arguments.data, "borealtc", "train")),
     }
     variants = {
-        "with stability": {"stability": penalties.STABILITY},
+        "with stability": {"stability": protect.STABILITY},
         "without": {"stability": 0},
         "all at once": {"stability": 0, "at_once": True},
     }

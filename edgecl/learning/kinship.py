@@ -1,0 +1,86 @@
+"""Which earlier task, if any, a new one should build on.
+
+Every task stores a few statistics of its input. They pick a shortlist, and only its slices are run,
+so the cost does not grow with the model.
+"""
+
+import math
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgecl.data.rows import Indices, batched
+from edgecl.learning.draft import Draft
+from edgecl.learning.material import Material
+from edgecl.learning.workbench import Workbench
+from edgecl.store.files import TensorFiles
+from edgecl.store.manifest import Manifest
+
+SIGNATURE_LENGTH, SIGNATURE_SAMPLES = 16, 64
+NEAREST, PROBE_SAMPLES = 2, 192
+STANDARD_ERRORS = 2.0  # by which a slice has to beat what the task would have without it
+SWITCH = 1.0
+
+
+def signature(material: Material, bench: Workbench) -> tuple[float, ...]:
+    """Each channel's level, and how much it changes over 1 and 4 steps, mixed down to a few numbers."""
+    rows = material.train[:: math.ceil(len(material.train) / SIGNATURE_SAMPLES)]
+    statistics = []
+    for x in (bench.inputs(batch).float() for batch in batched(rows, bench.batch)):
+        changes = [(x - x.roll(step, 3)).abs() for step in (1, 4)]
+        statistics.append(torch.cat([part.mean((2, 3)) for part in (x, *changes)], dim=1))
+    vector = torch.cat(statistics).mean(0).cpu().numpy()
+    mix = np.random.default_rng(0).normal(size=(SIGNATURE_LENGTH, len(vector))) / len(vector) ** 0.5
+    return tuple(round(float(value), 3) for value in mix @ vector)
+
+
+@torch.no_grad()
+def closest(
+    manifest: Manifest, files: TensorFiles, material: Material, bench: Workbench, rng: np.random.Generator
+) -> tuple[str, str] | None:
+    """A task's name and its slice. The newest is always tried, since it has built on those before it."""
+    tasks, rows = [task for task in manifest.tasks if manifest.own_slice(task)], _probe_rows(material)
+    if not (tasks and len(rows)):
+        return None
+    own, signed = signature(material, bench), [task for task in tasks if len(task.signature) == SIGNATURE_LENGTH]
+    shortlist = dict.fromkeys([tasks[-1], *sorted(signed, key=lambda task: math.dist(task.signature, own))[:NEAREST]])
+    labels = torch.from_numpy(material.labels[rows])
+
+    def probe(draft: Draft) -> Tensor:
+        pooled = [draft(bench.inputs(batch))[draft.output].float().mean((2, 3)) for batch in batched(rows, bench.batch)]
+        return fitness(torch.cat(pooled).cpu(), labels)
+
+    if bench.backbone_features:
+        without = fitness(torch.from_numpy(bench.backbone_features.rows[rows]), labels)
+    else:
+        without = probe(bench.draft(manifest.blueprint.widths, None, rng))
+    best, chosen = without, None
+    for task in shortlist:
+        scores = probe(bench.frozen(files.slice(slice_id := manifest.own_slice(task) or ""), rng))
+        gains = scores - best
+        if gains.mean() > (SWITCH if chosen else STANDARD_ERRORS) * gains.std() / len(gains) ** 0.5:
+            best, chosen = scores, (task.name, slice_id)
+    return chosen
+
+
+def fitness(features: Tensor, labels: Tensor) -> Tensor:
+    """For each sample, 1 over the rank of its class among the class means, which are taken without it."""
+    vectors = F.normalize(features - features.mean(0))
+    members = F.one_hot(labels.unique(return_inverse=True)[1]).float()
+    sums = members.T @ vectors
+    own = (vectors * F.normalize(members @ sums - vectors)).sum(1, keepdim=True)
+    return 1 / (1 + ((vectors @ F.normalize(sums).T >= own) * (1 - members)).sum(1))
+
+
+def _probe_rows(material: Material) -> Indices:
+    """Training rows only, so that the held-out figures stay honest. A class needs two, and the probe two classes."""
+    counts, rows = material.count(material.train), material.train
+    classes = np.flatnonzero(counts > 1)[: PROBE_SAMPLES // 4]
+    if len(classes) < 2:
+        return rows[:0]
+    most = PROBE_SAMPLES // len(classes)
+    return np.concatenate(
+        [rows[material.labels[rows] == label][:: math.ceil(counts[label] / most)] for label in classes]
+    )

@@ -1,0 +1,8 @@
+"""The ways to share filters between tasks. Each is a few decisions around the one trainer; `base.py` lists them."""
+
+from edgecl.learning.methods.base import Method
+from edgecl.learning.methods.gescl import Gescl, Secl
+from edgecl.learning.methods.protect import Protect
+from edgecl.learning.methods.stil import Stil
+
+METHODS: dict[str, type[Method]] = {"protect": Protect, "gescl": Gescl, "secl": Secl, "stil": Stil}

@@ -1,0 +1,73 @@
+"""What a method decides about a lesson."""
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Iterable, Iterator
+
+import numpy as np
+from torch import Tensor
+
+from edgecl.learning.draft import Draft
+from edgecl.learning.material import Material
+from edgecl.learning.trainer import Batch, Rule
+from edgecl.learning.workbench import Workbench
+from edgecl.network.graph import Slice
+from edgecl.network.growth import Allotment, Counts
+from edgecl.store.files import TensorFiles
+from edgecl.store.manifest import Manifest, Task
+
+
+class Method(ABC):
+    """One is made for each spool-full."""
+
+    earlier: Slice | None = None
+    """The slice whose filters the draft starts with."""
+    reads: tuple[str, ...] = ()
+    """Other tasks' slices, which the head reads too."""
+    started_from: str | None = None
+    """The task that those came from."""
+    pace = 1.0
+
+    def __init__(
+        self,
+        manifest: Manifest,
+        past: Task | None,
+        files: TensorFiles,
+        material: Material,
+        bench: Workbench,
+        rng: np.random.Generator,
+    ) -> None:
+        self.manifest, self.past, self.files = manifest, past, files
+        self.material, self.bench, self.rng = material, bench, rng
+        self.classes = list(material.classes)  # that the trainer tells apart
+        self.begin()
+
+    @abstractmethod
+    def begin(self) -> None:
+        """Set the attributes above."""
+
+    @abstractmethod
+    def allot(self, fits: Callable[[Counts], bool]) -> Allotment:
+        """The free filters to train. `fits` tells whether a slice of some widths is within the model's limit."""
+
+    @abstractmethod
+    def rules(self, draft: Draft, steps: int) -> list[Rule]:
+        """What acts on the draft at every step, besides its gradient."""
+
+    @abstractmethod
+    def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
+        """What is kept of the trained draft. `survey` is a few batches of its input."""
+
+    @property
+    def weights_replaced(self) -> int:
+        """Those of the model that this lesson's head and slice take the place of."""
+        return (self.past.head_weights if self.past else 0) + (self.earlier.weights if self.earlier else 0)
+
+    def draft(self, offered: Counts) -> Draft:
+        return self.bench.draft(offered, self.earlier, self.rng)
+
+    def batches(self, own: Iterator[Batch]) -> Iterator[Batch]:
+        return own
+
+    def others(self, name: str, slice_id: str) -> Iterable[Task]:
+        """The other tasks that change because the lesson on `name` has made this slice."""
+        return ()

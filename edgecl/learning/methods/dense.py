@@ -1,0 +1,56 @@
+"""What the papers' methods have in common: one slice that every head reads, and that each lesson replaces."""
+
+from collections.abc import Callable, Iterable
+from dataclasses import replace
+
+import msgspec
+from torch import Tensor
+
+from edgecl.learning.consolidate import consolidate, importance
+from edgecl.learning.draft import Draft
+from edgecl.learning.methods.base import Method
+from edgecl.network.graph import Slice, qualify
+from edgecl.network.growth import Allotment, Counts
+from edgecl.store.manifest import Task
+
+
+class Dense(Method):
+    """A filter that was important once stays, in its place. So a head's filters are always the slice's first."""
+
+    def begin(self) -> None:
+        self._shared = next(filter(None, map(self.manifest.own_slice, self.manifest.tasks)), None)
+        self.earlier = self.files.slice(self._shared) if self._shared else None
+
+    def pool(self) -> Counts:
+        """All of it is trained."""
+        return self.manifest.free
+
+    def allot(self, fits: Callable[[Counts], bool]) -> Allotment:
+        owned = self.earlier.filters if self.earlier else {}
+        for pool in (wanted := self.pool(), self.manifest.free):
+            if fits({layer: owned.get(layer, 0) + free for layer, free in pool.items()}):
+                return Allotment(pool, pool, is_limited=pool != wanted)
+        return Allotment({}, self.manifest.free, is_limited=True)
+
+    def draft(self, offered: Counts) -> Draft:
+        """Running statistics would follow the new task, and forget on their own."""
+        return self.bench.draft(offered, self.earlier, self.rng, has_fixed_statistics=True)
+
+    def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
+        """Section 3.2.7.3. A filter that is dropped here comes back in the next draft, random and feeding nothing."""
+        return consolidate(draft, importance(draft, survey), keep_first=draft.inherited)
+
+    def others(self, name: str, slice_id: str) -> Iterable[Task]:
+        output = self.manifest.blueprint.nodes[-1]
+        for task in self.manifest.tasks:
+            if task.name != name and self.earlier and self._shared and self._shared != slice_id:
+                head, old = self.files.head(task.head), qualify(self._shared, output.name)
+                head = replace(
+                    head,
+                    taps={
+                        qualify(slice_id, output.name) if tap == old else tap: cells for tap, cells in head.taps.items()
+                    },
+                    last_channels=head.last_channels or self.earlier.filters[output.layer],
+                )
+                slices = tuple(slice_id if part == self._shared else part for part in task.slices)
+                yield msgspec.structs.replace(task, head=self.files.put_head(head), slices=slices)

@@ -1,0 +1,56 @@
+"""The default: SECL with λ_s and λ_e taken to infinity wherever another task depends on a filter.
+
+Such a filter could only ever return to its anchor, so it is left out of the draft altogether.
+"""
+
+from collections.abc import Callable, Iterable
+
+from torch import Tensor
+
+from edgecl.learning import kinship
+from edgecl.learning.consolidate import consolidate, importance
+from edgecl.learning.draft import Draft
+from edgecl.learning.methods.base import Method
+from edgecl.learning.penalties import Sparsity, Stability
+from edgecl.learning.trainer import Rule
+from edgecl.network import growth
+from edgecl.network.graph import Slice
+
+STABILITY = 0.6  # λ_s, for the filters of this task's earlier lessons
+WARM_PACE = 0.3
+WARM_STABILITY = 0.0
+READ = WARM = True
+
+
+class Protect(Method):
+    def begin(self) -> None:
+        self._donor: Slice | None = None
+        if self.past:
+            self.reads, self.started_from = self.past.reads, self.past.started_from
+            self.earlier = self.files.slice(own) if (own := self.manifest.own_slice(self.past)) else None
+        elif kin := kinship.closest(self.manifest, self.files, self.material, self.bench, self.rng):
+            self.started_from, donor = kin
+            self.reads, self._donor = (donor,) * READ, self.files.slice(donor) if WARM else None
+
+    @property
+    def weights_replaced(self) -> int:
+        """A slice that another task reads stays for that one."""
+        own = self.past and self.manifest.own_slice(self.past)
+        is_read = any(own in task.reads for task in self.manifest.tasks)
+        return self.past.head_weights if self.past and is_read else super().weights_replaced
+
+    def allot(self, fits: Callable[[growth.Counts], bool]) -> growth.Allotment:
+        manifest, owned = self.manifest, self.earlier.filters if self.earlier else {}
+        allotment = growth.allot(manifest.blueprint.widths, manifest.free, owned, len(manifest.tasks), fits)
+        if self._donor and allotment.offered:
+            widths = {layer: max(count, self._donor.filters[layer]) for layer, count in allotment.offered.items()}
+            if fits(widths):
+                self.earlier, self.pace = self._donor, WARM_PACE
+                return allotment._replace(offered={name: widths[name] - self._donor.filters[name] for name in widths})
+        return allotment
+
+    def rules(self, draft: Draft, steps: int) -> list[Rule]:
+        return [Sparsity(draft, steps), Stability(draft, STABILITY if self.past else WARM_STABILITY)]
+
+    def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
+        return consolidate(draft, importance(draft, survey))

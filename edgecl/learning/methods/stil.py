@@ -1,0 +1,168 @@
+"""STIL ("Continual Learning with Orthogonal Weights and Knowledge Transfer"). Equation numbers are the paper's.
+
+Beside each node's weights the slice holds "<node>.basis" (inputs, k), orthonormal directions of its input that
+earlier tasks used, and "<node>.owner" (k,), the place in the model of the task that added each.
+"""
+
+import math
+from collections.abc import Iterable, Iterator, Sequence
+
+import numpy as np
+import torch
+import torch.nn.functional as F
+from torch import Tensor
+
+from edgecl.learning.augment import warp
+from edgecl.learning.consolidate import consolidate, importance
+from edgecl.learning.draft import Draft
+from edgecl.learning.methods import similarity
+from edgecl.learning.methods.dense import Dense
+from edgecl.learning.optimiser import as_rows
+from edgecl.learning.trainer import Batch, Rule, Step
+from edgecl.network.graph import Node, Slice
+from edgecl.store.manifest import Task
+
+ENERGY = 0.97  # of a layer's input that the bases have to span
+MOST_PATCHES = 1024  # of each batch, for each node
+SIMILAR_TASKS, REPLAYED_SHARE = 2, 0.05
+PACE = 0.3
+RELEASE = True
+
+
+class Stil(Dense):
+    def begin(self) -> None:
+        super().begin()
+        tasks = self.manifest.tasks
+        self._place = tasks.index(self.past) if self.past else len(tasks)
+        self._similar: list[int] = []
+        if self.earlier:
+            self.pace = PACE
+            ranked = similarity.similar_tasks(self, self.earlier)
+            self._similar = [place for place in ranked if place != self._place][:SIMILAR_TASKS]
+        replayed = [sample for place in self._similar for sample in self._replayed(tasks[place])]
+        self.classes += dict.fromkeys(label for _, label in replayed if label not in self.classes)
+        if replayed:  # classes of the same name count as one
+            self._replay = self.bench.inputs_of(np.stack([values for values, _ in replayed]))
+            self._labels = torch.tensor([self.classes.index(label) for _, label in replayed], device=self.bench.device)
+
+    def batches(self, own: Iterator[Batch]) -> Iterator[Batch]:
+        for x, labels in own:
+            if self._similar:  # as many as if they had joined the training set
+                count = min(len(x), math.ceil(len(x) * len(self._labels) / len(self.material.train)))
+                rows = torch.from_numpy(self.rng.integers(len(self._labels), size=count))
+                x, labels = torch.cat([x, warp(self._replay[rows], self.rng)]), torch.cat([labels, self._labels[rows]])
+            yield x, labels
+
+    def rules(self, draft: Draft, steps: int) -> list[Rule]:
+        if not self.earlier:
+            return []
+        released = [self._place, *self._similar * RELEASE]
+        return [Projection(draft, released), *[Likeness(draft, self._similar)] * bool(self._similar)]
+
+    def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
+        """Every filter stays. Step 2.2 then extends the bases."""
+        survey = list(survey)
+        piece = consolidate(draft, importance(draft, survey), keep_first=draft.widths)
+        tensors = dict(piece.tensors)
+        for node, moments in _input_moments(draft, survey):
+            basis, owner = _stored(draft, node)
+            added = new_directions(moments, basis)
+            tensors[f"{node.name}.basis"] = torch.cat([basis, added], dim=1).cpu().numpy()
+            tensors[f"{node.name}.owner"] = F.pad(owner, (0, added.shape[1]), value=self._place).cpu().numpy()
+        return Slice(piece.nodes, tensors)
+
+    def _replayed(self, task: Task) -> Iterator[tuple[np.typing.NDArray[np.generic], str]]:
+        """5% of each class, or what is kept of it."""
+        wanted = np.ceil(REPLAYED_SHARE * self.files.head(task.head).counts)
+        for kept in map(self.files.kept, task.kept):
+            for row in np.flatnonzero(~kept.is_check):
+                wanted[label := kept.labels[row]] -= 1
+                if wanted[label] >= 0:
+                    yield kept.values[row].copy(), task.classes[label]
+
+
+class Projection(Rule):
+    """6 and 7: W = W_before·BBᵀ + W·(I - BBᵀ), and gradients likewise lose their part along B.
+
+    B leaves out the directions of `released` tasks. They are in the batches, so they can gain from this lesson.
+    Normalisation is shared by all tasks, so it stays as the first left it.
+    """
+
+    def __init__(self, draft: Draft, released: Sequence[int]) -> None:
+        self._rows = [as_rows(weight.detach()) for weight in draft.parts("weight")]
+        self._before = [rows.clone() for rows in self._rows]
+        stored = (_stored(draft, node) for node in draft.nodes)
+        self._bases = [basis[:, ~torch.isin(owner, owner.new_tensor(released))] for basis, owner in stored]
+        self._norms = [part.detach() for part in draft.parts("scale", "shift")]
+        self._norms_before = [part.clone() for part in self._norms]
+
+    def adjust(self, gradients: Sequence[Tensor]) -> None:
+        for rows, basis in zip(map(as_rows, gradients), self._bases, strict=True):
+            rows.addmm_(rows @ basis, basis.T, alpha=-1)
+
+    def after(self, step: Step) -> None:
+        for rows, before, basis in zip(self._rows, self._before, self._bases, strict=True):
+            rows.addmm_((before - rows) @ basis, basis.T)
+        torch._foreach_copy_(self._norms, self._norms_before)
+
+
+class Likeness(Rule):
+    """The second term of 9: -log(Σ_similar exp cos(W, W_j) / Σ_all exp cos(W, W_k)), where W_j = W_before·b_j·b_jᵀ.
+
+    W is the whole weight. With its projection, every cosine would be zero.
+    """
+
+    def __init__(self, draft: Draft, similar: Sequence[int]) -> None:
+        self._layers = []
+        for node, weight in zip(draft.nodes, draft.parts("weight"), strict=True):
+            basis, owner = _stored(draft, node)
+            tasks, columns = owner.unique(return_inverse=True)
+            if (is_similar := torch.isin(tasks, tasks.new_tensor(similar))).any():
+                before, members = as_rows(weight.detach()) @ basis, F.one_hot(columns).float()
+                lengths = (before.square().sum(0) @ members).sqrt().clamp_min(1e-6)
+                self._layers.append((weight, basis, before, members / lengths, is_similar))
+
+    def loss(self) -> Tensor | float:
+        total: Tensor | float = 0.0
+        for weight, basis, before, members, is_similar in self._layers:
+            cosines = (as_rows(weight) @ basis * before).sum(0) @ members / torch.linalg.vector_norm(weight)
+            total = total + (cosines.logsumexp(0) - cosines[is_similar].logsumexp(0)) / len(self._layers)
+        return total
+
+
+def new_directions(moments: Tensor, basis: Tensor) -> Tensor:
+    """GPM's rule (Saha et al., 2021): the fewest that, with `basis`, span ENERGY of inputs whose Σxxᵀ is `moments`."""
+    outside = torch.eye(len(moments), device=moments.device) - basis @ basis.T
+    energies, directions = torch.linalg.eigh(outside @ moments @ outside)  # the weakest first
+    spared = int((energies.cumsum(0) <= (1 - ENERGY) * moments.trace()).sum())
+    return directions[:, max(spared, basis.shape[1]) :]  # type: ignore[no-any-return]
+
+
+def _stored(draft: Draft, node: Node) -> tuple[Tensor, Tensor]:
+    weight = draft.tensors[f"{node.name}.weight"]
+    if not draft.earlier:
+        return weight.new_zeros(weight[0].numel(), 0), weight.new_zeros(0)
+    basis, owner = (weight.new_tensor(draft.earlier.tensors[f"{node.name}.{part}"]) for part in ("basis", "owner"))
+    return basis, owner
+
+
+@torch.no_grad()
+def _input_moments(draft: Draft, survey: Sequence[Tensor]) -> Iterator[tuple[Node, Tensor]]:
+    """Σxxᵀ over the patches that each node sees, ordered as `as_rows` orders its weights."""
+    moments: dict[Node, Tensor] = {}
+    for batch in survey:
+        inputs = draft(batch, {node.source for node in draft.nodes})
+        for node in draft.nodes:
+            (height, width), (top, left) = node.kernel, node.padding
+            x = (
+                F.pad(inputs[node.source], (left, left, top, top))
+                .unfold(2, height, node.stride)
+                .unfold(3, width, node.stride)
+            )
+            samples, _, rows, columns, _, _ = x.shape
+            chosen = torch.randperm(samples * rows * columns, generator=torch.Generator().manual_seed(0))[:MOST_PATCHES]
+            patches = (
+                x.permute(0, 2, 3, 4, 5, 1)[torch.unravel_index(chosen, (samples, rows, columns))].flatten(1).float()
+            )
+            moments[node] = patches.T @ patches + moments.get(node, 0)
+    return iter(moments.items())
