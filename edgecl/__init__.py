@@ -11,7 +11,7 @@ from edgecl.errors import (
     RegressionError,
     StaleEngineError,
 )
-from edgecl.results import Evaluation, Export, Lesson, Prediction, Status, Version
+from edgecl.results import Evaluation, Export, Forgotten, Installation, Lesson, Pack, Prediction, Status, Version
 
 if TYPE_CHECKING:
     from edgecl.loading import load
@@ -24,9 +24,12 @@ __all__ = [
     "Evaluation",
     "Export",
     "ExportError",
+    "Forgotten",
     "InputError",
+    "Installation",
     "Lesson",
     "Model",
+    "Pack",
     "Prediction",
     "RegressionError",
     "StaleEngineError",

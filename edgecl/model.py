@@ -9,12 +9,14 @@ from edgecl.answers import Answerer, Answering
 from edgecl.data.names import clean_name
 from edgecl.data.source import Data
 from edgecl.data.spec import Crop
+from edgecl.errors import InputError
 from edgecl.export.exporter import export
 from edgecl.learning.options import Options
+from edgecl.network import contest
 from edgecl.report import Progress, Report
-from edgecl.results import Export, Lesson, Status, Version
+from edgecl.results import Export, Forgotten, Installation, Lesson, Pack, Status, Version
 from edgecl.runtime.metadata import Precision
-from edgecl.store import overview
+from edgecl.store import editing, erasure, installing, overview, packs
 from edgecl.store.folder import Store
 from edgecl.store.manifest import MethodName
 from edgecl.store.preview import preview
@@ -31,7 +33,6 @@ class Model(Answering):
 
     def __init__(self, path: PathLike, *, device: str = "auto", progress: Progress | None = None) -> None:
         self.path, self.device, self.progress = Path(path), device, progress
-        self._store = Store(self.path)
         self._loaded: tuple[object, Answerer] | None = None
 
     def learn(
@@ -48,6 +49,7 @@ class Model(Answering):
         rate: float | None = None,
         replace: bool = False,
         force: bool = False,
+        borrow: bool = False,
         keep: int | None = None,
         max_weights: int | None = None,
         memory: int | str | None = None,
@@ -60,6 +62,7 @@ class Model(Answering):
         data:        a folder, CSV or .npz file, arrays (x, y), a Dataset, or an iterable of (x, y) chunks
         replace:     teach the task afresh, dropping what it knew
         force:       commit even if earlier samples get clearly worse, or a new class looks like a typo
+        borrow:      learn from similar tasks' kept samples too, and take the classes that the data lacks from them
         memory:      the most this process may hold, such as "1GiB"; by default, most of what is available
         disk:        the most that temporary files may take
         epochs:      passes over the data; by default chosen from its size
@@ -89,6 +92,7 @@ class Model(Answering):
             rate=rate,
             replace=replace,
             force=force,
+            borrow=borrow,
             keep=keep,
             max_weights=max_weights,
             memory=memory,
@@ -128,14 +132,61 @@ class Model(Answering):
         """Commit an earlier version again, by default the last but one, under a new number."""
         return overview.version(self._store.rollback(version))
 
-    def answerer(self, tasks: str | Iterable[str] | None) -> Answerer:
+    def forget(self, task: str) -> Forgotten:
+        """Remove a task, and erase every version, sample and statistic in the folder that holds it. This is final."""
+        self._loaded = None
+        return erasure.forget(self._store, task)
+
+    def rename_class(self, task: str, label: str, new_label: str) -> Version:
+        return overview.version(editing.rename_class(self._store, task, label, new_label))
+
+    def remove_class(self, task: str, label: str) -> Version:
+        """With its kept samples. Later classes move up by one."""
+        return overview.version(editing.remove_class(self._store, task, label))
+
+    def drop_lesson(self, task: str, lesson: int) -> Lesson:
+        """Drop the kept samples of a task's mislabelled lesson, and teach it again on those of all its others."""
+        from edgecl.learning.course import learn
+
+        self._store.require_model()
+        self._loaded, options = None, Options(dropped_lesson=lesson, force=True, device=self.device)
+        return learn(self._store, clean_name(task, "task"), None, options, Report(self.progress))
+
+    def pack(self, path: PathLike, *, tasks: str | Iterable[str] | None = None, samples: bool = False) -> Pack:
+        """Write the whole model, or some tasks, to one checked file. Kept samples go in only with `samples`."""
+        return packs.pack(self._store, Path(path), tasks, with_samples=samples)
+
+    def install(self, path: PathLike, *, replace: bool = False) -> Installation:
+        """Add a pack's tasks, and repair any damaged file that it has a copy of. The model need not exist yet.
+
+        replace: overwrite a task of the same name that was taught differently here
+        """
+
+        def fetch_backbone() -> None:
+            from edgecl.network import pretrained
+
+            self._store.files.put_slice(pretrained.load(pretrained.download()))
+
+        if not Path(path).is_file():
+            raise InputError(f"{path} is not a file; `edgecl pack` writes one.")
+        with Path(path).open("rb") as file:
+            return installing.install(self._store, file, path, is_replacing=replace, fetch_backbone=fetch_backbone)
+
+    def answerer(self, tasks: str | Iterable[str] | None, *, best: bool = False) -> Answerer:
         with self._store.reading() as manifest:
             chosen = manifest.select(tasks)
-            if not self._loaded or self._loaded[0] != (chosen, self.device):
+            if not self._loaded or self._loaded[0] != (chosen, self.device, best):
                 from edgecl.network.execute import Scorer, choose_device
 
-                device = choose_device(self.device)
-                scorer = Scorer.of(manifest.input, *self._store.files.network(chosen), device)
+                device, (slices, heads) = choose_device(self.device), self._store.files.network(chosen)
+                rivals = contest.rivals(heads, manifest.blueprint.backbone_taps) if best else {}
+                scorer = Scorer.of(manifest.input, slices, heads, device, rivals)
                 classes = {task.name: task.classes for task in chosen}
-                self._loaded = (chosen, self.device), Answerer(manifest.input, classes, scorer, device.type)
+                self._loaded = (chosen, self.device, best), Answerer(manifest.input, classes, scorer, device.type)
         return self._loaded[1]
+
+    @property
+    def _store(self) -> Store:
+        """Every use first finishes an erasure that was interrupted."""
+        erasure.finish(store := Store(self.path))
+        return store

@@ -89,6 +89,8 @@ class Lesson(Evaluation):
     """A committed lesson. Accuracy, recall and `samples` are of the held-out samples."""
 
     task: str
+    lesson: int
+    """Its number among the task's."""
     version: int
     input: str
     learned: dict[str, int]
@@ -113,6 +115,10 @@ class Prediction(Result):
     task: str
     label: str
     scores: dict[str, float]
+    known: bool
+    """False if the input is unlike all that the task was taught. `label` is then only the closest class."""
+    familiarity: float | None
+    """From 0 to 1, and `known` from 0.5. None for a task that was last taught by edgecl 0.1."""
     device: str
 
 
@@ -186,6 +192,37 @@ class Export(Result):
     latency_ms: float
     """For one sample, on `device`."""
     device: str
+
+
+@dataclass(frozen=True, kw_only=True)
+class Forgotten(Result):
+    task: str
+    version: int
+    erased_versions: tuple[int, ...]
+    freed: dict[str, int]
+    """Filters of each layer."""
+    stays_for: tuple[str, ...]
+    """Tasks that read its slice or were started from it. What it learned stays in the model for them."""
+    is_complete: bool
+    """False while something still reads an erased version. The next use of the model finishes it."""
+
+
+@dataclass(frozen=True, kw_only=True)
+class Pack(Result):
+    path: str
+    version: int
+    tasks: tuple[str, ...]
+    bytes: int
+    samples: int
+
+
+@dataclass(frozen=True, kw_only=True)
+class Installation(Result):
+    version: int
+    tasks: dict[str, str]
+    """What became of each: "added", "updated", "replaced", "unchanged" or "newer here"."""
+    repaired: int
+    """Damaged files that the pack had a whole copy of."""
 
 
 @dataclass(frozen=True)

@@ -1,5 +1,7 @@
 import functools
+import gc
 import shutil
+import sys
 from contextlib import ExitStack, closing
 from pathlib import Path
 from types import SimpleNamespace
@@ -8,8 +10,10 @@ import pytest
 
 from edgecl import EdgeclError, Model
 from edgecl.cli import main
+from edgecl.export import exporter
 from edgecl.packages import opt_out_of_telemetry
 from hil.service import Service
+from tests import simulated_gpu
 from tests.helpers import PRECISIONS, QUICK, pictures, tones, unavailable, write_folders
 from tests.serving import PUSHED
 
@@ -103,3 +107,18 @@ def serve(tmp_path):
             ).start()
 
         yield start
+
+
+@pytest.fixture
+def cuda(monkeypatch):
+    """A simulated GPU, with its TensorRT."""
+    cuda = simulated_gpu.Cuda()
+    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda)
+    monkeypatch.setitem(sys.modules, "tensorrt", simulated_gpu.tensorrt(cuda))
+    monkeypatch.setattr(exporter, "build_engine", lambda graph, folder: graph)
+    yield cuda
+    gc.collect()  # buffers are freed by the GPU that made them
+
+
+def pytest_addoption(parser):
+    parser.addoption("--tasks", type=int, default=12, help="how many the long-life test teaches")

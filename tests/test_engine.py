@@ -12,7 +12,6 @@ import torch
 
 import edgecl
 from edgecl import EdgeclError, InputError, StaleEngineError
-from edgecl.export import exporter
 from edgecl.export.engine import TIMING_CACHE, build_engine
 from edgecl.runtime import Predictor, engine
 from tests import simulated_gpu
@@ -30,15 +29,6 @@ def rtx(monkeypatch):
         unavailable("needs TensorRT-RTX, which exists for x86-64 only")
     importlib.import_module("tensorrt_rtx_libs")
     monkeypatch.setitem(sys.modules, "tensorrt", importlib.import_module("tensorrt_rtx_bindings"))
-
-
-@pytest.fixture
-def cuda(monkeypatch):
-    cuda = simulated_gpu.Cuda()
-    monkeypatch.setitem(sys.modules, "cuda.bindings.runtime", cuda)
-    monkeypatch.setitem(sys.modules, "tensorrt", simulated_gpu.tensorrt(cuda))
-    monkeypatch.setattr(exporter, "build_engine", lambda graph, folder: graph)
-    return cuda
 
 
 @pytest.mark.parametrize("precision", PRECISIONS)

@@ -58,7 +58,7 @@ def test_consolidation_drops_exactly_the_dead_filters_and_keeps_the_function(see
     torch.testing.assert_close(run(piece, x), run(whole, x)[:, alive["stage4"]], atol=1e-4, rtol=1e-4)
     # Stored variances are unbiased and a batch's are not, hence the looser bound.
     torch.testing.assert_close(run(whole, x), draft(x)[draft.output].detach(), atol=0.25, rtol=0.1)
-    assert run(piece, x).shape[2:] == map_sizes(piece.nodes, x.shape[2:])[draft.output]
+    assert run(piece, x).shape[2:] == map_sizes(piece.nodes, {INPUT: x.shape[2:]})[draft.output]
 
 
 @pytest.mark.parametrize("seed", range(6))

@@ -12,9 +12,9 @@ import pytest
 
 from edgecl import Model
 from edgecl.data.spec import Signals
-from edgecl.service.inbox import Inbox, Recording, samples_of
 from edgecl.store import folder
 from edgecl.store.folder import Store
+from edgecl.store.inbox import Inbox, Recording, samples_of
 from tests.helpers import pictures
 
 SPEC = Signals(window=8, channels=("x",))

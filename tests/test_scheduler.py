@@ -1,6 +1,5 @@
 """The daemon's parts in one process, for what cannot be brought about from outside."""
 
-import sys
 import threading
 from concurrent.futures import Future
 from contextlib import ExitStack, closing
@@ -12,16 +11,15 @@ import pytest
 from PIL import Image
 
 from edgecl import memory
-from edgecl.export import exporter
 from edgecl.report import Report
 from edgecl.sensors.sensor import Frame
 from edgecl.service import learner, recorder, scheduler
 from edgecl.service.conditions import Conditions
 from edgecl.service.config import Config, ModelConfig
+from edgecl.service.serving import Served
 from edgecl.service.station import Station
 from edgecl.units import MIB
 from hil.waiting import until
-from tests import simulated_gpu
 from tests.helpers import QUICK, pictures
 
 
@@ -32,6 +30,7 @@ def station(model):
     ) as made:
         made.serving.refresh()
         yield made
+        made.serving.served = Served()  # lets go of any engine
 
 
 @pytest.fixture
@@ -93,7 +92,7 @@ def test_a_slow_disk_costs_counted_samples_and_never_blocks_the_source(station, 
     assert (take.saved, take.dropped, station.counts["unrecorded"]) == (4, 6, 6)
 
 
-def test_an_engine_is_built_afterwards_and_swapped_in(model, station, running, monkeypatch):
+def test_an_engine_is_built_afterwards_and_swapped_in(cuda, model, station, running, monkeypatch):
     class InThisProcess(SimpleNamespace):
         """A learner that can see the stand-ins for the GPU."""
 
@@ -103,10 +102,7 @@ def test_an_engine_is_built_afterwards_and_swapped_in(model, station, running, m
         def wait(self, seconds):
             return learner._attempt(jobs[-1], Report())
 
-    jobs, cuda = [], simulated_gpu.Cuda()
-    for name, module in {"cuda.bindings.runtime": cuda, "tensorrt": simulated_gpu.tensorrt(cuda)}.items():
-        monkeypatch.setitem(sys.modules, name, module)
-    monkeypatch.setattr(exporter, "build_engine", lambda graph, folder: graph)
+    jobs = []
     monkeypatch.setattr(scheduler, "has_tensorrt", lambda: True)
     monkeypatch.setattr(scheduler, "Worker", lambda threads: InThisProcess(close=lambda: None))
 

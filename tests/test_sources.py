@@ -11,8 +11,8 @@ import pytest
 from edgecl import BusyError, InputError, Model
 from edgecl.sensors import camera, replay
 from edgecl.sensors.sensor import SensorError
-from edgecl.service.inbox import samples_of
 from edgecl.store.folder import Store
+from edgecl.store.inbox import samples_of
 from hil.cable import Socket
 from hil.camera import Camera
 from hil.waiting import until

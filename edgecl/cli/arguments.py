@@ -1,7 +1,7 @@
 """The command line's grammar."""
 
 from argparse import ArgumentParser, ArgumentTypeError
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from typing import Any
 
 DEVICES = ("auto", "cpu", "cuda")
@@ -43,6 +43,7 @@ def parser() -> ArgumentParser:
     predict = command("predict", "answer for each picture or sensor window", FOLDER_OR_FILE, (*DEVICES, "tensorrt"))
     predict.add_argument("inputs", nargs="+", metavar="INPUT", help="a picture, video, CSV recording, .npz or folder")
     _tasks(predict)
+    predict.add_argument("--best", action="store_true", help="one answer, among tasks whose classes exclude each other")
 
     status = command("status", "show tasks, filters per layer and versions", devices=())
     status.add_argument("--preview", metavar="OUT.png", help="save a picture of what the network sees")
@@ -56,6 +57,8 @@ def parser() -> ArgumentParser:
 
     rollback = command("rollback", "go back to an earlier version; this can itself be undone", devices=())
     rollback.add_argument("version", nargs="?", type=int, metavar="VERSION", help="default: the one before the newest")
+
+    _upkeep(command)
 
     serve = command("serve", "predict from live sensors, and learn in the field", model=None, devices=())
     serve.add_argument("config", metavar="CONFIG.toml")
@@ -74,6 +77,7 @@ def _learn(learn: ArgumentParser) -> None:
     groups: dict[str, dict[str, dict[str, Any]]] = {
         "this lesson": {
             **LESSON_FLAGS,
+            "--borrow": {"action": "store_true", "help": "take samples and missing classes from similar tasks"},
             "--memory": {"metavar": "SIZE", "help": "such as 1GiB (default: most of what is available)"},
             "--disk": {"metavar": "SIZE", "help": "for temporary files (default: 8GiB, or half the free space)"},
             "--epochs": {"type": int, "metavar": "N", "help": "passes over the data (default: chosen from its size)"},
@@ -97,6 +101,28 @@ def _learn(learn: ArgumentParser) -> None:
         group = learn.add_argument_group(title)
         for flag, settings in options.items():
             group.add_argument(flag, **settings)
+
+
+def _upkeep(command: Callable[..., ArgumentParser]) -> None:
+    forget = command("forget", "erase a task for good, or remove one of its classes or lessons")
+    forget.add_argument("task", metavar="TASK")
+    part = forget.add_mutually_exclusive_group()
+    part.add_argument("--class", dest="label", metavar="CLASS", help="only this class; a rollback brings it back")
+    part.add_argument("--lesson", type=int, metavar="N", help="only the task's Nth lesson; a rollback brings it back")
+    forget.add_argument("--yes", action="store_true", help="do not ask first")
+
+    rename = command("rename", "give a class another name", devices=())
+    for name, shown in (("task", "TASK"), ("label", "CLASS"), ("new_label", "NEW")):
+        rename.add_argument(name, metavar=shown)
+
+    pack = command("pack", "write a backup, or some tasks for another robot, as one file", devices=())
+    pack.add_argument("file", metavar="FILE")
+    _tasks(pack)
+    pack.add_argument("--samples", action="store_true", help="include the kept samples, which further lessons use")
+
+    install = command("install", "add a pack's tasks, and repair damaged files from it", devices=())
+    install.add_argument("file", metavar="FILE")
+    install.add_argument("--replace", action="store_true", help="overwrite a task that was taught differently here")
 
 
 def _teach(teach: ArgumentParser) -> None:

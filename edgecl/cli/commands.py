@@ -6,13 +6,15 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from edgecl.cli import demo, text
+from edgecl.cli import console, demo, text
 from edgecl.doctor import examine
 from edgecl.errors import DamagedModelError, EdgeclError, InputError
 from edgecl.loading import load
 from edgecl.model import Model
 from edgecl.report import Progress
 from edgecl.results import Result
+from edgecl.store import erasure
+from edgecl.store.folder import Store
 
 R = TypeVar("R", bound=Result)
 
@@ -38,7 +40,7 @@ def _evaluate(arguments: Namespace, progress: Progress | None) -> None:
 
 def _predict(arguments: Namespace, progress: Progress | None) -> None:
     for prediction in load(arguments.model, device=arguments.device).predictions(
-        *arguments.inputs, tasks=arguments.tasks
+        *arguments.inputs, tasks=arguments.tasks, best=arguments.best
     ):
         _show(arguments, prediction, text.prediction)
 
@@ -61,6 +63,40 @@ def _export(arguments: Namespace, progress: Progress | None) -> None:
 
 def _rollback(arguments: Namespace, progress: Progress | None) -> None:
     _show(arguments, Model(arguments.model).rollback(arguments.version), text.version)
+
+
+def _forget(arguments: Namespace, progress: Progress | None) -> None:
+    model = _model(arguments, progress)
+    if arguments.label is not None:
+        _show(arguments, model.remove_class(arguments.task, arguments.label), text.version)
+    elif arguments.lesson is not None:
+        _show(arguments, model.drop_lesson(arguments.task, arguments.lesson), text.lesson)
+    else:
+        if not arguments.yes:
+            with Store(model.path).reading() as manifest:
+                task = erasure.removable(manifest, arguments.task)
+            console.confirm(text.forgetting(task.name, erasure.heirs(manifest, task)))
+        _show(arguments, model.forget(arguments.task), text.forgotten)
+
+
+def _rename(arguments: Namespace, progress: Progress | None) -> None:
+    _show(
+        arguments,
+        Model(arguments.model).rename_class(arguments.task, arguments.label, arguments.new_label),
+        text.version,
+    )
+
+
+def _pack(arguments: Namespace, progress: Progress | None) -> None:
+    _show(
+        arguments,
+        Model(arguments.model).pack(arguments.file, tasks=arguments.tasks, samples=arguments.samples),
+        text.pack,
+    )
+
+
+def _install(arguments: Namespace, progress: Progress | None) -> None:
+    _show(arguments, Model(arguments.model).install(arguments.file, replace=arguments.replace), text.installation)
 
 
 def _serve(arguments: Namespace, progress: Progress | None) -> None:
@@ -98,6 +134,10 @@ COMMANDS = {
     "status": _status,
     "export": _export,
     "rollback": _rollback,
+    "forget": _forget,
+    "rename": _rename,
+    "pack": _pack,
+    "install": _install,
     "serve": _serve,
     "doctor": _doctor,
 }

@@ -5,12 +5,21 @@ import sys
 from collections.abc import Iterator
 from contextlib import ExitStack, contextmanager
 
-from edgecl.errors import describe
+from edgecl.errors import EdgeclError, InputError, describe
 from edgecl.report import Progress, log, printable
 
 
 def error(message: object) -> None:
     print(f"edgecl: {printable(describe(message))}", file=sys.stderr)
+
+
+def confirm(question: str) -> None:
+    """Raises unless the answer is yes."""
+    if not sys.stdin.isatty():
+        raise InputError("there is no terminal to ask on; pass --yes to go ahead.")
+    print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
+    if sys.stdin.readline().strip().lower() not in ("y", "yes"):
+        raise EdgeclError("nothing was changed.")
 
 
 class _Warnings(logging.Handler):

@@ -4,7 +4,19 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any
 
 from edgecl.report import listing, printable
-from edgecl.results import Checkup, Evaluation, Export, Lesson, Prediction, Status, TaskStatus, Version
+from edgecl.results import (
+    Checkup,
+    Evaluation,
+    Export,
+    Forgotten,
+    Installation,
+    Lesson,
+    Pack,
+    Prediction,
+    Status,
+    TaskStatus,
+    Version,
+)
 from edgecl.units import show_bytes
 
 MOST_CLASS_ROWS = 40
@@ -12,9 +24,10 @@ BAR_WIDTH = 32
 
 
 def lesson(result: Lesson) -> Iterator[str]:
+    samples = sum(result.learned.values())
     yield (
-        f"Learned {result.task!r} from {sum(result.learned.values()):,} samples in {result.seconds:.1f} s "
-        f"on {result.device}: version {result.version}, {result.weights:,} weights."
+        f"Learned {result.task!r} from {f'{samples:,}' if samples else 'its kept'} samples in {result.seconds:.1f} s "
+        f"on {result.device}: lesson {result.lesson}, version {result.version}, {result.weights:,} weights."
     )
     yield f"Input: {printable(result.input)}"
     if result.new_classes:
@@ -69,6 +82,8 @@ def prediction(result: Prediction) -> Iterator[str]:
 
 
 def verdict(answer: Mapping[str, Any]) -> str:
+    if not answer["known"]:
+        return f"unknown (closest: {answer['label']})"
     return f"{answer['label']} ({answer['scores'][answer['label']]:.1%})"
 
 
@@ -121,6 +136,36 @@ def export(result: Export) -> Iterator[str]:
         f"and scores are within {result.difference:.2g}."
     )
     yield f"One sample takes {result.latency_ms:.2f} ms on {result.device}."
+
+
+def forgetting(task: str, heirs: Sequence[str]) -> str:
+    return f"{_stays(heirs)}Erase {task!r}, its samples and every version that has it? No rollback can undo this."
+
+
+def forgotten(result: Forgotten) -> Iterator[str]:
+    freed = f"{sum(result.freed.values())} filters are free again"
+    yield f"Forgot {result.task!r}: version {result.version}. Erased {len(result.erased_versions)} version(s); {freed}."
+    yield f"{_stays(result.stays_for)}Exports and packs that were made earlier still hold the task."
+    if not result.is_complete:
+        yield "Something is still reading an old version. The next use of the model will erase that too."
+
+
+def _stays(heirs: Sequence[str]) -> str:
+    return f"Its filters stay in the model, since these tasks build on them: {listing(heirs)}. " if heirs else ""
+
+
+def pack(result: Pack) -> Iterator[str]:
+    content = f"{listing(result.tasks)} as of version {result.version}"
+    yield f"Wrote {printable(result.path)}: {content}, {show_bytes(result.bytes)}."
+    if result.samples:
+        yield f"It holds {result.samples:,} kept samples, which anyone who has the file can see."
+    else:
+        yield "It holds no samples. With --samples, further lessons on these tasks do better."
+
+
+def installation(result: Installation) -> Iterator[str]:
+    yield from (f"{task!r}: {fate}" for task, fate in result.tasks.items())
+    yield f"The model is at version {result.version}." + f" Repaired {result.repaired} file(s)." * bool(result.repaired)
 
 
 def checkup(result: Checkup) -> Iterator[str]:

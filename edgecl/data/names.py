@@ -29,6 +29,8 @@ def choose_tasks(names: str | Iterable[str] | None, known: Collection[str]) -> l
     chosen = [
         clean_name(name, "task") for name in ([names] if isinstance(names, str) else known if names is None else names)
     ]
+    if not (chosen or known):
+        raise InputError("the model has no tasks.")
     if not chosen:
         raise InputError("the list of tasks is empty; leave it out to mean all of them.")
     for name in chosen:

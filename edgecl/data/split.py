@@ -48,7 +48,7 @@ def hold_out(labels: Sequence[str], recordings: Sequence[str], seed: int) -> tup
         spare,
     )
 
-    held, names = np.array([recording in chosen for recording in recordings]), np.array(labels)
+    held, names = np.array([recording in chosen for recording in recordings], bool), np.array(labels)
     unsplit = [label for label in totals if wanted[label] and not taken[label]]
     for label in unsplit:
         held[np.flatnonzero(names == label)[-wanted[label] :]] = True

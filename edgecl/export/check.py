@@ -1,5 +1,6 @@
 """Run an export against the learner."""
 
+import math
 import statistics
 import time
 from collections.abc import Callable, Mapping
@@ -11,11 +12,12 @@ from numpy.typing import NDArray
 
 from edgecl.errors import ExportError
 from edgecl.export.samples import Samples
+from edgecl.network import outputs
 from edgecl.network.graph import Floats
-from edgecl.runtime.metadata import Precision
+from edgecl.runtime.metadata import Metadata
 
 BATCH_SIZES = (1, 2, 9)
-FP32_TOLERANCE = 1e-4
+FP32_TOLERANCE, FP32_OTHER_TOLERANCE = 1e-4, 1e-3  # for probabilities, and for the other outputs
 LEAST_AGREEMENT = {"fp16": 0.99, "int8": 0.95}
 
 Score = Callable[[NDArray[Any]], Mapping[str, Floats]]
@@ -31,17 +33,22 @@ def in_batches(score: Score, values: NDArray[Any]) -> dict[str, Floats]:
     results, start, sizes = [], 0, cycle(BATCH_SIZES)
     while start < len(values):
         results.append(score(values[start : (start := start + next(sizes))]))
-    return {task: np.concatenate([result[task] for result in results]) for task in results[0]}
+    return {name: np.concatenate([result[name] for result in results]) for name in results[0]}
 
 
-def require_match(export: Score, expected: Mapping[str, Floats], samples: Samples, precision: Precision) -> Match:
-    scores = in_batches(export, samples.values)
-    difference = float(np.max([abs(scores[task] - expected[task]).max() for task in expected]))
+def require_match(export: Score, expected: Mapping[str, Floats], samples: Samples, metadata: Metadata) -> Match:
+    given, precision = in_batches(export, samples.values), metadata.precision
+    gaps = {name: float(abs(given[name] - expected[name]).max()) for name in expected}
+    scores, expected = ({task: side[outputs.scores(task)] for task in metadata.classes} for side in (given, expected))
+    difference = float(np.max([gaps.pop(outputs.scores(task)) for task in expected]))
     if not difference <= (FP32_TOLERANCE if precision == "fp32" else 1):
         raise ExportError(
             f"the export's scores differ from the learner's by {difference:.2g}, "
             f"and FP32 allows {FP32_TOLERANCE:g}. Nothing was written."
         )
+    for name, gap in gaps.items():
+        if not gap <= (FP32_OTHER_TOLERANCE if precision == "fp32" else math.inf):
+            raise ExportError(f"the export's {name} differs from the learner's by {gap:.2g}. Nothing was written.")
     agreements = {task: _agreement(scores[task], expected[task])[samples.of(task)] for task in expected}
     task = min(agreements, key=lambda task: agreements[task].mean())
     agreement = float(agreements[task].mean())

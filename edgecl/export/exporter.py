@@ -13,6 +13,7 @@ from edgecl.data.spec import InputSpec
 from edgecl.errors import InputError
 from edgecl.export import check, samples
 from edgecl.export.engine import build_engine
+from edgecl.network import contest
 from edgecl.network.graph import Floats
 from edgecl.packages import require
 from edgecl.report import Report
@@ -24,7 +25,7 @@ from edgecl.runtime.predictor import ENGINE, ONNX
 from edgecl.runtime.session import Session
 from edgecl.store import durable
 from edgecl.store.folder import Store
-from edgecl.store.manifest import Task
+from edgecl.store.manifest import Manifest, Task
 
 CALIBRATION_BATCH = 4  # every activation of a batch is held at once
 
@@ -46,13 +47,12 @@ def export(
             report.warn(
                 f"INT8 is calibrated and checked on only {chosen.distinct} sample(s); --calibrate DATA gives it more"
             )
-        metadata = Metadata.of(manifest, tasks, precision)
-        content, expected = _graph_and_scores(store, tasks, metadata, chosen, device)
+        metadata, content, expected = _graph_and_scores(store, manifest, tasks, precision, chosen, device)
 
     if is_engine := path.suffix.lower() == ENGINE:
         content = build_engine(content, path.parent)
     backend = Engine(content, metadata) if is_engine else Session(content, device)
-    match = check.require_match(backend, expected, chosen, precision)
+    match = check.require_match(backend, expected, chosen, metadata)
     if is_engine:
         recipe = sidecar.Recipe(
             model=sidecar.relative(store.root, path),
@@ -107,15 +107,22 @@ def _choose_samples(
 
 
 def _graph_and_scores(
-    store: Store, tasks: Sequence[Task], metadata: Metadata, chosen: samples.Samples, device_name: str
-) -> tuple[bytes, Mapping[str, Floats]]:
-    """The ONNX graph, and the learner's scores on the samples. Only this part needs torch."""
+    store: Store,
+    manifest: Manifest,
+    tasks: Sequence[Task],
+    precision: Precision,
+    chosen: samples.Samples,
+    device_name: str,
+) -> tuple[Metadata, bytes, Mapping[str, Floats]]:
+    """The ONNX graph, and the learner's outputs on the samples. Only this part needs torch."""
     from edgecl.export import calibrate, graph
     from edgecl.network.execute import Scorer, choose_device
 
     (slices, heads), device, calibration = store.files.network(tasks), choose_device(device_name), None
-    expected = check.in_batches(Scorer.of(metadata.input, slices, heads, device), chosen.values)
-    if metadata.precision == "int8":
+    rivals = contest.rivals(heads, manifest.blueprint.backbone_taps)
+    expected = check.in_batches(Scorer.of(manifest.input, slices, heads, device, rivals), chosen.values)
+    if precision == "int8":
         batches = (chosen.values[rows] for rows in batched(np.arange(len(chosen.values)), CALIBRATION_BATCH))
-        calibration = calibrate.measure(metadata.input, slices, batches, device)
-    return graph.build(metadata, slices, heads, calibration), expected
+        calibration = calibrate.measure(manifest.input, slices, batches, device)
+    metadata = Metadata.of(manifest, tasks, heads, rivals, precision)
+    return metadata, graph.build(metadata, slices, heads, rivals, calibration), expected

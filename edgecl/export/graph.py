@@ -9,18 +9,25 @@ import onnx
 from onnx import TensorProto, helper
 
 from edgecl.data.spec import InputSpec
+from edgecl.export.familiarity import familiarity, texture
 from edgecl.export.precision import Calibration, Fp16, Fp32, Int8, Value
 from edgecl.export.writer import Writer
+from edgecl.network import outputs
+from edgecl.network.contest import Rivals
 from edgecl.network.graph import INPUT, ROOT_EPSILON, Floats, Head, Slice, link, walk
-from edgecl.runtime.metadata import INPUT_NAME, KEY, Metadata, output_name
+from edgecl.runtime.metadata import INPUT_NAME, KEY, Metadata
 
 OPSET, IR_VERSION = 17, 8  # what JetPack 6's TensorRT and ONNX Runtime accept
 
 
 def build(
-    metadata: Metadata, slices: Mapping[str, Slice], heads: Mapping[str, Head], calibration: Calibration | None
+    metadata: Metadata,
+    slices: Mapping[str, Slice],
+    heads: Mapping[str, Head],
+    rivals: Rivals,
+    calibration: Calibration | None,
 ) -> bytes:
-    """One input, as the spec stores samples, and each task's probabilities. Heads stay in FP32."""
+    """One input, as the spec stores samples, and the metadata's outputs. Heads stay in FP32."""
     model = helper.make_model(
         onnx.GraphProto(name="edgecl"),
         opset_imports=[helper.make_opsetid("", OPSET)],
@@ -34,7 +41,9 @@ def build(
     operations = Int8(op, filters, calibration) if calibration else floating(op, filters)
 
     taps = {name: matrix for head in heads.values() for name, matrix in head.taps.items()}
-    activations = walk([node for node, _, _ in linked], {INPUT: _normalised(op, metadata.input)}, taps, operations)
+    given = _normalised(op, metadata.input)
+    activations = walk([node for node, _, _ in linked], {INPUT: given}, taps, operations)
+    textures = texture(op, given.name, metadata.input.map_size[1]) if metadata.familiarity else ""
 
     @functools.cache
     def features(tap: str, channels: int | None) -> str:
@@ -43,10 +52,20 @@ def build(
             op, operations.in_fp32(x), taps[tap], channels or min(x.channels, len(filters[tap][1])), x.channels
         )
 
+    answers = {}
     for task, head in heads.items():
         joined = op("Concat", *(features(tap, head.channels(tap)) for tap in head.taps), axis=1)
-        op("Softmax", op("Gemm", joined, head.weight, head.bias, transB=1), axis=1)
-        op.output(output_name(task), head.bias.shape)
+        logits = op("Gemm", joined, head.weight, head.bias, transB=1)
+        answers[outputs.scores(task)] = scores = op("Softmax", logits, axis=1)
+        if head.spread:
+            answers[outputs.familiarity(task)] = familiarity(
+                op, head.spread, head.means, features=joined, logits=logits, scores=scores, textures=textures
+            )
+        if task in rivals:
+            shared = op("Slice", joined, [0], [rivals[task][0].shape[1]], [1])
+            answers[outputs.affinity(task)] = op("Gemm", shared, *rivals[task], transB=1)
+    for name, shape in metadata.outputs.items():
+        op.output(name, answers[name], shape)
     return bytes(model.SerializeToString())
 
 

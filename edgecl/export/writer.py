@@ -26,8 +26,9 @@ class Writer:
         self._graph.input.append(_batch_of(name, dtype, shape))
         return name
 
-    def output(self, name: str, shape: tuple[int, ...]) -> None:
-        """Make the last operator's result an FP32 output of the graph."""
+    def output(self, name: str, value: str, shape: tuple[int, ...]) -> None:
+        """Make `value` an FP32 output of the graph."""
+        self("Identity", value)
         self._graph.node[-1].output[0] = name
         self._graph.output.append(_batch_of(name, np.float32, shape))
 

@@ -12,6 +12,7 @@ from edgecl.data.rows import batched
 from edgecl.data.sensor import ranges
 from edgecl.data.source import Data, Source
 from edgecl.data.spec import Signals, batch_size
+from edgecl.data.spool import Spool
 from edgecl.learning import footprint, founding, machine, retention
 from edgecl.learning.gate import Gate, refusal
 from edgecl.learning.intake import Intake
@@ -22,6 +23,7 @@ from edgecl.memory import most_resident_bytes
 from edgecl.network.execute import Protected, choose_device
 from edgecl.report import Report, listing
 from edgecl.results import Evaluation, Lesson
+from edgecl.store import editing
 from edgecl.store.folder import Store
 from edgecl.store.manifest import Manifest, Task
 from edgecl.units import parse_bytes
@@ -42,7 +44,10 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
             teacher = Teacher(
                 task=name, files=store.files, backbone=backbone, options=options, plan=plan, report=report
             )
-            taught = _teach(store, before, intake, teacher)
+            if options.dropped_lesson:
+                taught = teacher.teach(before, Spool(plan.new_rows()), intake.classes)
+            else:
+                taught = _teach(store, before, intake, teacher)
             (task,) = taught.manifest.select(name)
             earlier = None
             if past:
@@ -56,13 +61,16 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
             if after.method != "protect":
                 plan.make_room(plan.batch_free)
                 after = retention.measured(after, store.files, device)
-            after = store.commit(after, f"{'teach more of' if past else 'learn'} {name}{options.note}")
+            verb = "teach more of" if past else "learn"
+            verb = f"drop lesson {options.dropped_lesson} of" if options.dropped_lesson else verb
+            after = store.commit(after, f"{verb} {name}{options.note}")
 
     growth = {layer: after.filters(layer) - before.filters(layer) for layer in after.free}
     return Lesson(
         confusion=taught.held_out.confusion,
         skipped=tuple(report.skipped),
         task=name,
+        lesson=task.lessons,
         version=after.version,
         input=str(after.input),
         learned={label: intake.counts[label] for label in task.classes if intake.counts[label]},
@@ -84,6 +92,9 @@ def _open(store: Store, name: str, data: Data, options: Options, report: Report)
     if store.versions():
         with store.reading() as manifest:
             founding.require_match(manifest, options, store.files)
+        if options.dropped_lesson:
+            task = editing.without_lesson(store.files, manifest.select(name)[0], options.dropped_lesson)
+            return manifest.with_changed([task], {}), Source("no data", iter(()), 0)
         source = reader.open_labelled(data, manifest.input, report)
     else:
         source = reader.open_labelled(data, None, report)
@@ -122,6 +133,7 @@ def _teach(store: Store, manifest: Manifest, intake: Intake, teacher: Teacher) -
                 manifest = msgspec.structs.replace(manifest, input=ranges.measured(spec, batches))
             taught = teacher.teach(manifest, spool, intake.classes)
         manifest = taught.manifest
+        intake.classes = list(manifest.select(teacher.task)[0].classes)  # with any that it borrowed
         store.prune(pending=manifest)
     return taught
 

@@ -2,15 +2,16 @@
 
 from collections.abc import Iterator
 
+import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
 from edgecl.data.rows import Indices, Rows, batched
-from edgecl.network.graph import Floats
+from edgecl.network.graph import Floats, Spread
 
 SHRINKAGE = 0.6  # times the root of features per sample
-ROWS_AT_ONCE = 256
+ROWS_AT_ONCE, ROWS_FOR_AXES = 256, 1024
 
 
 class Discriminant:
@@ -50,18 +51,26 @@ class Discriminant:
         blocks = [F.linear(x, self.weight, self.bias) for x, _ in self._blocks(rows)]
         return torch.cat(blocks) if blocks else torch.empty(0, len(self.bias))
 
+    def spread(self, rows: Indices, count: int) -> Spread:
+        """With `count` axes, found by subspace iteration on an even share of the rows. It is not calibrated."""
+        deviation = self._variance(rows).sqrt()
+        residuals = torch.cat(list(self._residuals(rows[:: 1 + len(rows) // ROWS_FOR_AXES]))).div_(deviation)
+        basis = torch.randn(residuals.shape[1], count, generator=torch.Generator().manual_seed(0))
+        for _ in range(3):
+            basis = residuals.T @ (samples := torch.linalg.qr(residuals @ basis).Q)
+        rotation = torch.linalg.eigh(basis.T @ basis).eigenvectors.flip(1)
+        axes = F.pad((basis @ rotation).T, (0, 0, 0, count - samples.shape[1]))
+        return Spread(deviation.numpy(), axes.numpy(), np.zeros(3, np.float32), np.zeros(2, np.float32))
+
+    def _variance(self, rows: Indices) -> Tensor:
+        """The floor keeps a feature that never varied from magnifying rounding errors."""
+        variance = torch.stack([residuals.square().sum(0) for residuals in self._residuals(rows)]).sum(0)
+        return variance + 0.1 * variance.mean() + 1e-4 * self.means.square().mean()
+
     def _divide_by_covariance(self, offsets: Tensor, rows: Indices) -> Tensor:
         """Solves with whichever is smaller, the features' covariance or the rows' Gram matrix (Woodbury)."""
-        variance = torch.zeros(size := offsets.shape[1])
-        for residuals in self._residuals(rows):
-            variance += residuals.square().sum(0)
-        # The floor keeps a feature that never varied from magnifying rounding errors.
-        ridge = (
-            SHRINKAGE
-            * (size / len(rows)) ** 0.5
-            * (variance + 0.1 * variance.mean() + 1e-4 * self.means.square().mean())
-        )
-        unit = torch.rsqrt(ridge)
+        size = offsets.shape[1]
+        unit = torch.rsqrt(SHRINKAGE * (size / len(rows)) ** 0.5 * self._variance(rows))
         offsets = offsets * unit
         if len(rows) < size // 2:
             residuals = torch.cat(list(self._residuals(rows))).mul_(unit)

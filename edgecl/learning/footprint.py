@@ -38,7 +38,9 @@ def estimate(manifest: Manifest, backbone: Protected, *, classes: int, is_furthe
     else:
         widths = {layer: widening * width for layer, width in blueprint.widths.items()}
     channels |= {node.name: widths[node.layer] for node in blueprint.nodes}
-    numbers = {name: math.prod(size) * channels[name] for name, size in map_sizes(nodes, spec.map_size).items()}
+    numbers = {
+        name: math.prod(size) * channels[name] for name, size in map_sizes(nodes, {INPUT: spec.map_size}).items()
+    }
     convolved = {node.name: numbers[node.name] * (4 if node.max_pool else 1) for node in nodes}
 
     source = blueprint.nodes[0].source

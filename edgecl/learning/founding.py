@@ -16,15 +16,13 @@ from edgecl.store.manifest import Manifest, SliceEntry
 def found(source: Source, options: Options, files: TensorFiles) -> Manifest:
     """A model without tasks."""
     spec, method = _choose_input(source, options), options.method or "protect"
-    is_shared, backbone, backbone_id = method != "protect", None, None
+    backbone = None
     if isinstance(spec, Signals):
-        backbone_id = files.put_slice(backbone := spectrum.filter_bank(len(spec.channels)))
-        blueprint = blueprints.beside_spectrum(backbone_id, spec.window, is_shared=is_shared)
+        backbone = spectrum.filter_bank(len(spec.channels))
     elif options.backbone != "scratch":
-        backbone_id = files.put_slice(backbone := pretrained.load(options.backbone_file or pretrained.download()))
-        blueprint = blueprints.on_resnet18(backbone_id)
-    else:
-        blueprint = blueprints.from_scratch(*spec.map_size, is_shared=is_shared)
+        backbone = pretrained.load(options.backbone_file or pretrained.download())
+    backbone_id = files.put_slice(backbone) if backbone else None
+    blueprint = blueprints.for_model(spec, backbone_id, is_shared=method != "protect")
     slices = {backbone_id: SliceEntry(weights=backbone.weights, filters={})} if backbone and backbone_id else {}
     return Manifest(
         input=spec, method=method, backbone=backbone_id, blueprint=blueprint, free=blueprint.widths, slices=slices

@@ -10,6 +10,7 @@ from numpy.typing import NDArray
 from edgecl.data.rows import batched
 from edgecl.data.spec import InputSpec, batch_size
 from edgecl.errors import RegressionError
+from edgecl.network import outputs
 from edgecl.network.execute import Scorer
 from edgecl.report import Report, listing
 from edgecl.results import Comparison
@@ -69,7 +70,11 @@ class Gate:
         for kept in map(self._files.kept, task.kept):
             for rows in batched(np.flatnonzero(chosen(kept)), batch_size(self._spec)):
                 scores = self._scorer(kept.values[rows])
-                yield from zip(kept.labels[rows], scores["before"].argmax(1), scores["after"].argmax(1), strict=True)
+                yield from zip(
+                    kept.labels[rows],
+                    *(scores[outputs.scores(when)].argmax(1) for when in ("before", "after")),
+                    strict=True,
+                )
 
 
 def refusal(task: str, comparison: Comparison) -> RegressionError:

@@ -1,42 +1,72 @@
 """Fit a task's head: a discriminant on the backbone's features and one on the slice's, blended."""
 
 from collections.abc import Iterator, Sequence
+from typing import NamedTuple
 
 import torch
+from torch import Tensor
 
 from edgecl.data.rows import Indices
 from edgecl.learning.blend import Blend, fit_blend
 from edgecl.learning.discriminant import Discriminant
+from edgecl.learning.familiarity import calibrated, limited
 from edgecl.learning.material import Material
 from edgecl.learning.workbench import Features
-from edgecl.network.graph import Head
+from edgecl.network.graph import AXES_FOR_FAMILIARITY, Head, Spread
 from edgecl.results import Evaluation
 
+AXES_FOR_CONTEST = 64  # on a backbone, where `contest` pools those of all tasks
+CALIBRATION_ROWS = 1024
 
-def try_out(parts: Sequence[Features], material: Material, past: Head | None) -> tuple[Blend, Evaluation]:
-    """Fit on the training rows, then blend and measure on the held-out ones."""
+
+class Tryout(NamedTuple):
+    """What is learned from the held-out rows."""
+
+    blend: Blend
+    spread: Spread
+    evaluation: Evaluation
+
+
+def try_out(parts: Sequence[Features], material: Material, past: Head | None, *, has_backbone: bool) -> Tryout:
+    """Fit on the training rows, then blend, calibrate and measure on the held-out ones."""
     fitted, truth = list(_discriminants(parts, material, material.train, past)), material.labels[material.held]
     blend = fit_blend(fitted, material.held, torch.from_numpy(truth), torch.from_numpy(material.worth[material.held]))
     answers = blend.scores(fitted, material.held).argmax(1)
-    return blend, Evaluation.of(material.classes, zip(truth.tolist(), answers.tolist(), strict=True))
+
+    rows = material.held if len(material.held) else material.train
+    rows = rows[:: 1 + len(rows) // CALIBRATION_ROWS]
+    features, labels = torch.from_numpy(parts[0].rows[rows]), torch.from_numpy(material.labels[rows])
+    spread = fitted[0].spread(material.train, _axes(has_backbone))
+    spread = calibrated(
+        spread, fitted[0].means, float(blend.factors.sum()), features, blend.scores(fitted, rows), labels
+    )
+    return Tryout(blend, spread, Evaluation.of(material.classes, zip(truth.tolist(), answers.tolist(), strict=True)))
 
 
-def fit_head(parts: Sequence[Features], blend: Blend, material: Material, past: Head | None) -> Head:
+def fit_head(
+    parts: Sequence[Features], tryout: Tryout, textures: Tensor, material: Material, past: Head | None
+) -> Head:
     """Fit on every row but the checks."""
     fitted = list(_discriminants(parts, material, material.learnable, past))
-    weight, bias = blend.linear(fitted)
+    weight, bias = tryout.blend.linear(fitted)
     return Head(
         taps={name: matrix for part in parts for name, matrix in part.taps.items()},
         weight=weight.numpy(),
         bias=bias.numpy(),
         means=torch.cat([part.means for part in fitted], dim=1).numpy(),
         counts=fitted[0].counts.numpy(),
+        spread=limited(tryout.spread, textures),
     )
 
 
-def head_weights(features: int, classes: int) -> int:
-    """What `Head.weights` will come to, without its pooling matrices."""
-    return 2 * classes * (features + 1)
+def head_weights(from_backbone: int, from_slices: int, classes: int) -> int:
+    """What `Head.weights` will come to on so many features, without its pooling matrices."""
+    spread = (1 + _axes(bool(from_backbone))) * (from_backbone or from_slices) + 5
+    return 2 * classes * (from_backbone + from_slices + 1) + spread
+
+
+def _axes(has_backbone: bool) -> int:
+    return AXES_FOR_CONTEST if has_backbone else AXES_FOR_FAMILIARITY
 
 
 def _discriminants(
@@ -49,7 +79,8 @@ def _discriminants(
             past and part.taps.keys() <= past.taps.keys() and stop <= past.means.shape[1]
         ):  # the same filters as before, so the old means still hold
             discriminant.resume(past.means[:, start:stop], past.counts)
-            discriminant.add(rows[material.is_new[rows]])
+            is_uncounted = (discriminant.counts == 0).numpy()[material.labels]  # as after a lesson is dropped
+            discriminant.add(rows[(material.is_new | is_uncounted)[rows]])
         else:
             discriminant.add(rows)
         discriminant.solve(rows)

@@ -16,17 +16,17 @@ from edgecl.learning.draft import Draft
 from edgecl.learning.material import Material
 from edgecl.learning.workbench import Workbench
 from edgecl.store.files import TensorFiles
-from edgecl.store.manifest import Manifest
+from edgecl.store.manifest import Manifest, Task
 
 SIGNATURE_LENGTH, SIGNATURE_SAMPLES = 16, 64
 NEAREST, PROBE_SAMPLES = 2, 192
-STANDARD_ERRORS = 2.0  # by which a slice has to beat what the task would have without it
-SWITCH = 1.0
+STANDARD_ERRORS = 2.0  # by which a slice has to beat having none, or the best before it
 
 
 def signature(material: Material, bench: Workbench) -> tuple[float, ...]:
     """Each channel's level, and how much it changes over 1 and 4 steps, mixed down to a few numbers."""
-    rows = material.train[:: math.ceil(len(material.train) / SIGNATURE_SAMPLES)]
+    rows = material.own(material.train)
+    rows = rows[:: math.ceil(len(rows) / SIGNATURE_SAMPLES)]
     statistics = []
     for x in (bench.inputs(batch).float() for batch in batched(rows, bench.batch)):
         changes = [(x - x.roll(step, 3)).abs() for step in (1, 4)]
@@ -60,9 +60,18 @@ def closest(
     for task in shortlist:
         scores = probe(bench.frozen(files.slice(slice_id := manifest.own_slice(task) or ""), rng))
         gains = scores - best
-        if gains.mean() > (SWITCH if chosen else STANDARD_ERRORS) * gains.std() / len(gains) ** 0.5:
+        if gains.mean() > STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
             best, chosen = scores, (task.name, slice_id)
     return chosen
+
+
+def ancestry(manifest: Manifest, name: str | None) -> list[Task]:
+    """That task, the one that it was started from, and so on."""
+    line: list[Task] = []
+    while name and (task := manifest.find(name)) and task not in line:
+        line.append(task)
+        name = task.started_from
+    return line
 
 
 def fitness(features: Tensor, labels: Tensor) -> Tensor:
@@ -76,7 +85,7 @@ def fitness(features: Tensor, labels: Tensor) -> Tensor:
 
 def _probe_rows(material: Material) -> Indices:
     """Training rows only, so that the held-out figures stay honest. A class needs two, and the probe two classes."""
-    counts, rows = material.count(material.train), material.train
+    counts = material.count(rows := material.own(material.train))
     classes = np.flatnonzero(counts > 1)[: PROBE_SAMPLES // 4]
     if len(classes) < 2:
         return rows[:0]

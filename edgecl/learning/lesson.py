@@ -82,7 +82,13 @@ class _Attempt:
         self.rng = np.random.default_rng([teacher.options.seed, material.lesson, 1])
         self.past = manifest.find(teacher.task)
         self.method = METHODS[manifest.method](manifest, self.past, teacher.files, material, bench, self.rng)
-        self.borrowed = {slice_id: teacher.files.slice(slice_id) for slice_id in self.method.reads}
+        self.is_borrowing = teacher.options.borrow or bool(self.past and self.past.borrows)
+        loans = self.method.loans(is_borrowing=self.is_borrowing)
+        if teacher.options.borrow and not loans:
+            teacher.report.warn("there is no similar task with kept samples to borrow from")
+        material.lend(loans, is_borrowing=self.is_borrowing)
+        bench.catch_up()
+        self.read = {slice_id: teacher.files.slice(slice_id) for slice_id in self.method.reads}
 
     def run(self) -> Taught:
         files, material, manifest, method = self.teacher.files, self.material, self.manifest, self.method
@@ -93,10 +99,12 @@ class _Attempt:
         past_head = files.head(self.past.head) if self.past else None
 
         parts, added = self._features(self._train(offered, material.train))
-        blend, held_out = try_out(parts, material, past_head)
+        tryout = try_out(parts, material, past_head, has_backbone=bool(manifest.backbone))
         if offered and len(material.train) < WORTH_RETRAINING * len(material.learnable):
             parts, added = self._features(self._train(offered, material.learnable))
-        head = fit_head(parts, blend, material, past_head)
+            if not manifest.backbone:  # the spread was of the first slice's features
+                tryout = tryout._replace(spread=try_out(parts, material, past_head, has_backbone=False).spread)
+        head = fit_head(parts, tryout, self.bench.textures(material.of_each_class()), material, past_head)
 
         task = Task(
             name=self.teacher.task,
@@ -106,15 +114,16 @@ class _Attempt:
             slices=tuple(filter(None, (manifest.backbone, *method.reads, *added))),
             reads=method.reads,
             started_from=method.started_from,
+            borrows=self.is_borrowing,
             signature=kinship.signature(material, self.bench),
             kept=tuple(map(files.put_kept, material.kept_parts())),
             kept_samples=len(material.to_keep),
             lessons=material.lesson,
+            ancestors=self.past.lineage if self.past else (),
         )
         changed = (*method.others(task.name, next(iter(added), "")), task)
-        tasks = {task.name: task for task in (*manifest.tasks, *changed)}
         return Taught(
-            msgspec.structs.replace(manifest, free=pool).with_tasks(tasks.values(), added), held_out, is_limited
+            msgspec.structs.replace(manifest, free=pool).with_changed(changed, added), tryout.evaluation, is_limited
         )
 
     def _allot(self) -> growth.Allotment:
@@ -123,17 +132,15 @@ class _Attempt:
         room = manifest.max_weights - manifest.weights + self.method.weights_replaced
         output = blueprint.nodes[-1].layer
         shared = bench.backbone_features.rows.shape[0] if bench.backbone_features else 0
-        shared += sum(piece.filters[output] for piece in self.borrowed.values())
+        read = sum(piece.filters[output] for piece in self.read.values())
 
         def weights(widths: growth.Counts) -> int:
-            head = head_weights(shared + widths.get(output, 0), len(self.material.classes))
-            return (
-                head + bench.pooling_weights(1 + len(self.borrowed)) + blueprint.weights(widths, bench.input_channels)
-            )
+            head = head_weights(shared, read + widths.get(output, 0), len(self.material.classes))
+            return head + bench.pooling_weights(1 + len(self.read)) + blueprint.weights(widths, bench.input_channels)
 
         allotment = self.method.allot(lambda widths: weights(widths) <= room)
         limit = f"the model is at its limit of {manifest.max_weights:,} weights"
-        if not allotment.offered and (earlier or not shared or weights({}) > room):  # not even a head alone
+        if not allotment.offered and (earlier or not (shared or read) or weights({}) > room):  # not even a head alone
             owned = earlier.filters if earlier else {}
             in_full = weights({layer: width + owned.get(layer, 0) for layer, width in blueprint.widths.items()})
             enough = manifest.max_weights - room + in_full
@@ -149,15 +156,16 @@ class _Attempt:
             return method.earlier
         labels, draft = torch.from_numpy(self.material.labels).to(bench.device), method.draft(offered)
 
+        steps = math.ceil((samples := self._samples_to_see(len(self.material.own(rows)))) / size)
+        rows, classes = np.append(rows, self.material.rehearsed), int(self.material.labels.max()) + 1
+
         def batches(samples: int) -> Iterator[Indices]:
             return balanced_batches(rows, self.material.labels, size, math.ceil(samples / size), rng)
 
-        survey = list(batches(max(SURVEY_SAMPLES, 2 * len(self.material.classes))))
-        plain = method.batches((bench.inputs(batch), labels[batch]) for batch in survey)
-        prototypes = class_directions(draft, plain, len(method.classes))
-        steps = math.ceil((samples := self._samples_to_see(len(rows))) / size)
-        views = method.batches((warp(bench.inputs(batch), rng), labels[batch]) for batch in batches(samples))
-        views, rules = self.teacher.report.track("training", views, steps), method.rules(draft, steps)
+        survey = list(batches(max(SURVEY_SAMPLES, 2 * classes)))
+        prototypes = class_directions(draft, ((bench.inputs(batch), labels[batch]) for batch in survey), classes)
+        warped = ((warp(bench.inputs(batch), rng), labels[batch]) for batch in batches(samples))
+        views, rules = self.teacher.report.track("training", warped, steps), method.rules(draft, steps)
         train(draft, prototypes, views, steps=steps, rules=rules, top_pace=method.pace, dtype=bench.dtype)
         return method.consolidate(draft, map(bench.inputs, survey))
 
@@ -171,7 +179,7 @@ class _Attempt:
     def _features(self, piece: Slice | None) -> tuple[list[Features], dict[str, SliceEntry]]:
         """Store the slice. Returns all that the head reads, and the slice's entry for the manifest."""
         parts, added = [self.bench.backbone_features] if self.bench.backbone_features else [], {}
-        slices = dict(self.borrowed)
+        slices = dict(self.read)
         if piece:
             slices[slice_id := self.teacher.files.put_slice(piece)] = piece
             added[slice_id] = SliceEntry(weights=piece.weights, filters=piece.filters)

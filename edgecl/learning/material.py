@@ -1,6 +1,8 @@
 """The samples that a lesson works with, and the part each one plays."""
 
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
+from typing import Any
 
 import numpy as np
 from numpy.typing import NDArray
@@ -8,11 +10,24 @@ from numpy.typing import NDArray
 from edgecl.data.rows import Indices, batched
 from edgecl.data.split import hold_out, worth
 from edgecl.data.spool import Spool, fingerprint
-from edgecl.store.files import Kept
+from edgecl.store.files import Kept, TensorFiles
+from edgecl.store.manifest import Task
 
 CHECKS_PER_CLASS = 5
 SAMPLES_PER_CHECK = 20  # a thinner class cannot spare one
 KEPT_FILE_BYTES = 8 << 20
+
+Loan = tuple[NDArray[Any], str]
+"""Another task's sample, and the name of its class."""
+
+
+def loans(files: TensorFiles, task: Task, wanted: Counter[str]) -> Iterator[Loan]:
+    """The task's kept samples, while `wanted` has places left for their class. It counts them off."""
+    for kept in map(files.kept, task.kept):
+        for row in np.flatnonzero(~kept.is_check):
+            if wanted[name := task.classes[kept.labels[row]]] > 0:
+                wanted[name] -= 1
+                yield kept.values[row].copy(), name
 
 
 class Material:
@@ -22,6 +37,7 @@ class Material:
     held:      rows that it is measured on
     checks:    held rows that stay in the model, and that no lesson will ever learn from
     learnable: train, and the other new rows once they have been measured on
+    rehearsed: other tasks' rows, which only the filters learn from
     to_keep:   the checks, and up to `keep` learnable rows of each class
     worth:     of each row as evidence; less than 1 in a long recording, whose rows are much alike
     """
@@ -33,7 +49,7 @@ class Material:
         self._rng = np.random.default_rng([seed, lesson])
         index = {name: number for number, name in enumerate(classes)}
         held, self.unsplit = hold_out(spool.labels, spool.recordings, seed)
-        columns = [(np.array([index[name] for name in spool.labels]), np.full(len(spool), lesson), held)]
+        columns = [(np.array([index[name] for name in spool.labels], np.int64), np.full(len(spool), lesson), held)]
         prints = list(spool.fingerprints)
         for part in kept:
             self.values.extend(part.values)
@@ -50,7 +66,35 @@ class Material:
         spare = self.count(self.is_new) // SAMPLES_PER_CHECK + self.count(held & ~self.is_new)
         self.checks = self._spread(self.held, np.minimum(spare, min(keep, CHECKS_PER_CLASS)))
         self.learnable = np.setdiff1d(np.flatnonzero(in_use & (self.is_new | ~held)), self.checks)
+        self.rehearsed, self._has_loans = self.train[:0], False
         self.to_keep = np.concatenate([self._spread(self.learnable, np.full(len(classes), keep)), self.checks])
+
+    def lend(self, samples: Sequence[Loan], *, is_borrowing: bool) -> None:
+        """Train on other tasks' samples too. They are never held out, and never kept.
+
+        If the task borrows, they also reach its head, and bring any class that it lacks.
+        """
+        if self._has_loans or not samples:
+            return
+        names = dict.fromkeys((*self.classes, *(name for _, name in samples)))
+        index, rows = {name: number for number, name in enumerate(names)}, len(self.labels) + np.arange(len(samples))
+        self.values.extend(np.stack([values for values, _ in samples]))
+        self.labels = np.concatenate([self.labels, [index[name] for _, name in samples]])
+        self.is_new, self._has_loans = np.pad(self.is_new, (0, len(rows))), True
+        if is_borrowing:
+            self.classes = tuple(names)
+            self.train, self.learnable = np.append(self.train, rows), np.append(self.learnable, rows)
+        else:
+            self.rehearsed = rows
+
+    def of_each_class(self) -> Indices:
+        """A few dozen learnable rows of each, evenly spaced."""
+        rows = [self.learnable[self.labels[self.learnable] == label] for label in range(len(self.classes))]
+        return np.concatenate([some[:: 1 + len(some) // 32] for some in rows])
+
+    def own(self, rows: Indices) -> Indices:
+        """Those of the rows that no other task has lent."""
+        return rows[rows < len(self._lessons)]
 
     def count(self, rows: Indices | NDArray[np.bool_]) -> Indices:
         """How many of the rows each class has."""

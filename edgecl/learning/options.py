@@ -27,6 +27,7 @@ class Options:
     rate: float | None = None
     replace: bool = False
     force: bool = False
+    borrow: bool = False
     keep: int | None = None
     max_weights: int | None = None
     memory: int | str | None = None
@@ -34,11 +35,19 @@ class Options:
     epochs: int | None = None
     seed: int = 0
     device: str = "auto"
+    dropped_lesson: int | None = None  # instead of new data
     memory_elsewhere: int = 0  # bytes of the budget that other processes hold
     note: str = ""  # added to the version's description
 
     def __post_init__(self) -> None:
-        for name, least in (("window", 1), ("epochs", 1), ("seed", 0), ("keep", 0), ("max_weights", 1)):
+        for name, least in (
+            ("window", 1),
+            ("epochs", 1),
+            ("dropped_lesson", 1),
+            ("seed", 0),
+            ("keep", 0),
+            ("max_weights", 1),
+        ):
             if (value := getattr(self, name)) is not None:
                 if not (isinstance(value, Integral) and int(value) >= least):
                     raise InputError(f"{name} must be a whole number, {least} or more; got {value!r}.")

@@ -6,6 +6,7 @@ import torch
 
 from edgecl.data.rows import batched
 from edgecl.data.spec import batch_size
+from edgecl.network import outputs
 from edgecl.network.execute import Protected, Scorer
 from edgecl.store.files import TensorFiles
 from edgecl.store.manifest import Manifest, Retention, Task
@@ -24,7 +25,7 @@ def measured(manifest: Manifest, files: TensorFiles, device: torch.device) -> Ma
             # Check samples first: those that were trained on are forgotten last.
             order = np.lexsort((np.random.default_rng(0).random(len(kept.labels)), ~kept.is_check))
             for rows in batched(order[: -(-SAMPLES // len(task.kept))], batch_size(manifest.input)):
-                right += (scorer(kept.values[rows])[task.name].argmax(1) == kept.labels[rows]).tolist()
+                right += (scorer(kept.values[rows])[outputs.scores(task.name)].argmax(1) == kept.labels[rows]).tolist()
         if not right:
             return task
         now = float(np.mean(right))

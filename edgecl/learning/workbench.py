@@ -14,7 +14,7 @@ from torch import Tensor
 from edgecl.data.rows import Indices, Rows, batched
 from edgecl.learning.draft import Draft
 from edgecl.learning.plan import Plan
-from edgecl.network.execute import Protected, normalise, pool
+from edgecl.network.execute import Protected, normalise, pool, texture
 from edgecl.network.graph import INPUT, Floats, Slice, map_sizes, pooling_matrix, qualify
 from edgecl.report import Report
 from edgecl.store.manifest import Manifest
@@ -49,16 +49,21 @@ class Workbench:
         )
         self._plan, self._report, self._cleanup = plan, report, cleanup
         self._source, self._output = manifest.blueprint.nodes[0].source, manifest.blueprint.nodes[-1].name
-        self._sizes = map_sizes([*backbone.nodes, *manifest.blueprint.nodes], self._spec.map_size)
+        self._sizes = map_sizes([*backbone.nodes, *manifest.blueprint.nodes], {INPUT: self._spec.map_size})
         self._inputs, self.backbone_features = samples, None
         if manifest.backbone:
             self._inputs = samples if self._source == INPUT else self._new_rows()
             taps = {
                 name: pooling_matrix(self._sizes[name], side) for name, side in manifest.blueprint.backbone_taps.items()
             }
-            self.backbone_features = features = Features(taps, self._new_rows())
-            for rows in self._all_rows("running the backbone"):
-                outputs = backbone({INPUT: self._normalised(rows)}, {self._source, *features.taps})
+            self.backbone_features = Features(taps, self._new_rows())
+        self.catch_up()
+
+    def catch_up(self) -> None:
+        """Run the backbone over the samples that it has not seen yet."""
+        if features := self.backbone_features:
+            for rows in self._rows_from(len(features.rows), "running the backbone"):
+                outputs = self._backbone({INPUT: self._normalised(rows)}, {self._source, *features.taps})
                 if self._source != INPUT:
                     self._inputs.extend(outputs[self._source].permute(0, 2, 3, 1).half().cpu().numpy())
                 features.extend(outputs)
@@ -91,6 +96,9 @@ class Workbench:
         given = ({INPUT: normalise(part, self._spec, self.device)} for part in parts)
         return torch.cat([self._backbone(x, [self._source])[self._source] for x in given])
 
+    def textures(self, rows: Indices) -> Tensor:
+        return torch.cat([texture(self._normalised(some)) for some in batched(rows, self.batch)])
+
     def frozen(self, piece: Slice, rng: np.random.Generator) -> Draft:
         """A finished slice, to be run on `inputs`."""
         nothing_free = dict.fromkeys(piece.filters, 0)
@@ -112,7 +120,7 @@ class Workbench:
         matrix = pooling_matrix(self._sizes[self._output], 1)
         features = Features({qualify(slice_id, self._output): matrix for slice_id in slices}, self._new_rows())
         network = Protected(slices, self.device, self.dtype)
-        for rows in self._all_rows("fitting the head"):
+        for rows in self._rows_from(0, "fitting the head"):
             features.extend(network({self._source: self.inputs(rows)}, features.taps))
         return features
 
@@ -120,8 +128,8 @@ class Workbench:
         self._plan.watch()
         return normalise(self._samples[rows], self._spec, self.device)
 
-    def _all_rows(self, step: str) -> Iterator[Indices]:
-        batches = batched(np.arange(len(self._samples)), self.batch)
+    def _rows_from(self, first: int, step: str) -> Iterator[Indices]:
+        batches = batched(np.arange(first, len(self._samples)), self.batch)
         return self._report.track(step, batches, len(batches))
 
     def _new_rows(self) -> Rows:

@@ -6,6 +6,7 @@ from collections.abc import Mapping
 
 import msgspec
 
+from edgecl.data.spec import InputSpec, Pictures
 from edgecl.network import spectrum
 from edgecl.network.graph import INPUT, Node, qualify
 
@@ -36,6 +37,16 @@ class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
         return sum(map(operator.mul, channels.values(), per_filter)) + sum(widths.values())
 
 
+def _block(stage: int, block: int, source: str, kernel: Kernel, stride: int = 1) -> list[Node]:
+    stream, name = f"stage{stage}", f"stage{stage}.block{block}"
+    nodes = [Node(name=f"{name}.inner", layer=name, source=source, kernel=kernel, stride=stride)]
+    shortcut = source
+    if stride > 1:
+        shortcut = f"{name}.shortcut"
+        nodes.append(Node(name=shortcut, layer=stream, source=source, kernel=(1, 1), stride=stride, activation="none"))
+    return [*nodes, Node(name=f"{name}.out", layer=stream, source=nodes[0].name, kernel=kernel, shortcut=shortcut)]
+
+
 def resnet18(stem: Node, kernel: Kernel = (3, 3)) -> tuple[Node, ...]:
     """Four stages of two residual blocks behind `stem` (He et al., 2016)."""
     nodes = [stem]
@@ -43,6 +54,18 @@ def resnet18(stem: Node, kernel: Kernel = (3, 3)) -> tuple[Node, ...]:
         nodes += _block(stage, 1, nodes[-1].name, kernel, stride=1 if stage == 1 else 2)
         nodes += _block(stage, 2, nodes[-1].name, kernel)
     return tuple(nodes)
+
+
+RESNET18 = resnet18(Node(name="stem", layer="stage1", source=INPUT, kernel=(7, 7), stride=2, max_pool=True))
+
+
+def for_model(spec: InputSpec, backbone_id: str | None, *, is_shared: bool) -> Blueprint:
+    """`is_shared` if all its tasks are to have one slice."""
+    if backbone_id and isinstance(spec, Pictures):
+        return on_resnet18(backbone_id)
+    plain = from_scratch(*spec.map_size, is_shared=is_shared)
+    # Beside a spectrum the slice reads the readings themselves, since that loses posture and a gesture's direction.
+    return msgspec.structs.replace(plain, backbone_taps={qualify(backbone_id, spectrum.NODE): 1} if backbone_id else {})
 
 
 def on_resnet18(backbone_id: str) -> Blueprint:
@@ -75,22 +98,6 @@ def from_scratch(height: int, width: int, *, is_shared: bool = False) -> Bluepri
     )
     nodes = resnet18(stem, kernel)
     return Blueprint(nodes=nodes, widths=_by_layer(nodes, PAPERS_WIDTHS if is_shared else widths))
-
-
-def beside_spectrum(backbone_id: str, window: int, *, is_shared: bool = False) -> Blueprint:
-    """The slice reads the readings themselves, since a spectrum loses posture and the direction of a gesture."""
-    plain = from_scratch(1, window, is_shared=is_shared)
-    return msgspec.structs.replace(plain, backbone_taps={qualify(backbone_id, spectrum.NODE): 1})
-
-
-def _block(stage: int, block: int, source: str, kernel: Kernel, stride: int = 1) -> list[Node]:
-    stream, name = f"stage{stage}", f"stage{stage}.block{block}"
-    nodes = [Node(name=f"{name}.inner", layer=name, source=source, kernel=kernel, stride=stride)]
-    shortcut = source
-    if stride > 1:
-        shortcut = f"{name}.shortcut"
-        nodes.append(Node(name=shortcut, layer=stream, source=source, kernel=(1, 1), stride=stride, activation="none"))
-    return [*nodes, Node(name=f"{name}.out", layer=stream, source=nodes[0].name, kernel=kernel, shortcut=shortcut)]
 
 
 def _by_layer(nodes: tuple[Node, ...], by_stage: dict[int, int]) -> dict[str, int]:

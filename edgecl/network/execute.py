@@ -12,7 +12,22 @@ from torch import Tensor
 
 from edgecl.data.spec import InputSpec
 from edgecl.errors import InputError
-from edgecl.network.graph import INPUT, POWER_FLOOR, ROOT_EPSILON, Floats, Head, Node, Slice, link, walk
+from edgecl.network import outputs
+from edgecl.network.contest import Rivals
+from edgecl.network.graph import (
+    INPUT,
+    POWER_FLOOR,
+    ROOT_EPSILON,
+    TEXTURE_FLOOR,
+    TEXTURE_PENALTY,
+    Floats,
+    Head,
+    Node,
+    Slice,
+    Spread,
+    link,
+    walk,
+)
 
 
 def choose_device(name: str) -> torch.device:
@@ -85,30 +100,69 @@ class Protected(TorchOperations):
         return convolve(node, x, *self._filters[node.name])
 
 
-class Scorer:
-    """Class probabilities in FP32: the reference that every export is checked against."""
+def strangeness(features: Tensor, scores: Tensor, means: Tensor, spread: Spread) -> Tensor:
+    """The log of the squared Mahalanobis distance from the mean of the class that each sample is taken for."""
+    deviation, discounts = (features.new_tensor(array) for array in (spread.deviation, spread.discounts))
+    residuals = (features - scores @ means)[:, : len(deviation)] / deviation
+    return (1 + residuals.square().sum(1) - (residuals @ discounts).square().sum(1)).log()
 
-    def __init__(self, spec: InputSpec, network: Protected, heads: Mapping[str, Head]) -> None:
-        self._spec, self._network, self._heads = spec, network, heads
+
+def texture(x: Tensor) -> Tensor:
+    """(batch, 2), from normalised input: how blank it is, and how like noise. The second is 2 for white noise.
+
+    A small network sorts even these into its classes, so its features cannot be trusted to tell.
+    """
+    variance = (x - x.mean((2, 3), keepdim=True)).square().mean((1, 2, 3)) + TEXTURE_FLOOR
+    return torch.stack([-variance.log() / 4, x.diff(dim=3).square().mean((1, 2, 3)) / variance], dim=1)
+
+
+class Scorer:
+    """All of `outputs`, in FP32: the reference that every export is checked against."""
+
+    def __init__(
+        self, spec: InputSpec, network: Protected, heads: Mapping[str, Head], rivals: Rivals | None = None
+    ) -> None:
+        self._spec, self._network, self._heads, self._rivals = spec, network, heads, rivals or {}
 
     @classmethod
     def of(
-        cls, spec: InputSpec, slices: Mapping[str, Slice], heads: Mapping[str, Head], device: torch.device
+        cls,
+        spec: InputSpec,
+        slices: Mapping[str, Slice],
+        heads: Mapping[str, Head],
+        device: torch.device,
+        rivals: Rivals | None = None,
     ) -> "Scorer":
-        return cls(spec, Protected(slices, device, torch.float32), heads)
+        return cls(spec, Protected(slices, device, torch.float32), heads, rivals)
 
     def __call__(self, samples: NDArray[Any]) -> dict[str, Floats]:
         wanted = {name for head in self._heads.values() for name in head.taps}
+        textures = texture(x := normalise(samples, self._spec, self._network.device))
         with _without_tf32():
-            activations = self._network({INPUT: normalise(samples, self._spec, self._network.device)}, wanted)
-        scores = {}
+            activations = self._network({INPUT: x}, wanted)
+        pooled: dict[tuple[str, int | None], Tensor] = {}
+        answers: dict[str, Tensor] = {}
         for task, head in self._heads.items():
-            pooled = [
-                pool(activations[tap][:, : head.channels(tap)], self._place(cells)) for tap, cells in head.taps.items()
-            ]
-            logits = F.linear(torch.cat(pooled, dim=1), self._place(head.weight), self._place(head.bias))
-            scores[task] = np.asarray(logits.softmax(1).cpu())
-        return scores
+            for tap, cells in head.taps.items():
+                if (tap, channels := head.channels(tap)) not in pooled:
+                    pooled[tap, channels] = pool(activations[tap][:, :channels], self._place(cells))
+            features = torch.cat([pooled[tap, head.channels(tap)] for tap in head.taps], dim=1)
+            answers |= self._answers(task, head, features, textures)
+        return {name: np.asarray(answer.cpu()) for name, answer in answers.items()}
+
+    def _answers(self, task: str, head: Head, features: Tensor, textures: Tensor) -> dict[str, Tensor]:
+        logits = F.linear(features, self._place(head.weight), self._place(head.bias))
+        answers = {outputs.scores(task): (scores := logits.softmax(1))}
+        if head.spread:
+            by_logit, by_distance, offset = head.spread.gains.tolist()
+            distance = strangeness(features, scores, self._place(head.means), head.spread)
+            penalty = TEXTURE_PENALTY * (textures - self._place(head.spread.limits)).relu().sum(1)
+            evidence = by_logit * logits.amax(1) + by_distance * distance + offset
+            answers[outputs.familiarity(task)] = (evidence - penalty).sigmoid()
+        if task in self._rivals:
+            weight, bias = map(self._place, self._rivals[task])
+            answers[outputs.affinity(task)] = F.linear(features[:, : weight.shape[1]], weight, bias)
+        return answers
 
     def _place(self, array: Floats) -> Tensor:
         return torch.as_tensor(array, device=self._network.device)

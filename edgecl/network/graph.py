@@ -17,6 +17,8 @@ Value = TypeVar("Value")
 
 INPUT = "input"
 NORM_EPSILON = 1e-5
+AXES_FOR_FAMILIARITY = 16
+TEXTURE_PENALTY, TEXTURE_FLOOR = 12.0, 1e-4
 POWER_FLOOR = 1e-3
 ROOT_EPSILON = 1e-3  # keeps the square root of a pooled activation from magnifying rounding errors
 
@@ -101,6 +103,28 @@ def link(slices: Mapping[str, Slice]) -> Iterator[tuple[Node, Floats, Floats]]:
 
 
 @dataclass(frozen=True)
+class Spread:
+    """How a task's samples vary about their class means, in the backbone's features, or without one in all.
+
+    deviation: (features,)
+    axes:      (count, features), the directions of most variance, as long as its root, in units of `deviation`
+    gains:     familiarity is sigmoid(gains · (the highest logit, `execute.strangeness`, 1) - a penalty)
+    limits:    the penalty is TEXTURE_PENALTY times how far `execute.texture` is above these two
+    """
+
+    deviation: Floats
+    axes: Floats
+    gains: Floats
+    limits: Floats
+
+    @property
+    def discounts(self) -> Floats:
+        """(features, count): ‖e‖² - ‖e · discounts‖² is e's Mahalanobis length under I + axesᵀ·axes."""
+        axes = self.axes[:AXES_FOR_FAMILIARITY]
+        return np.asarray(axes.T / np.sqrt(1 + np.square(axes).sum(1)), np.float32)
+
+
+@dataclass(frozen=True)
 class Head:
     """A linear classifier on pooled activations.
 
@@ -120,6 +144,7 @@ class Head:
     means: Floats
     counts: Floats
     last_channels: int | None = None
+    spread: Spread | None = None
 
     def channels(self, tap: str) -> int | None:
         """How many of the tap's channels it reads, if not all."""
@@ -128,7 +153,7 @@ class Head:
     @property
     def weights(self) -> int:
         arrays = (*self.taps.values(), self.weight, self.bias, self.means, self.counts)
-        return sum(array.size for array in arrays)
+        return sum(array.size for array in (*arrays, *(vars(self.spread).values() if self.spread else ())))
 
 
 class Operations(Protocol[Value]):
@@ -167,9 +192,9 @@ def walk(
     return {name: values[name] for name in wanted}
 
 
-def map_sizes(nodes: Iterable[Node], input_size: tuple[int, int]) -> dict[str, tuple[int, int]]:
-    """The height and width of every node's output."""
-    sizes = {INPUT: input_size}
+def map_sizes(nodes: Iterable[Node], given: Mapping[str, tuple[int, int]]) -> dict[str, tuple[int, int]]:
+    """The height and width of every node's output, given those of what they read."""
+    sizes = dict(given)
     for node in nodes:
         step = node.stride * (2 if node.max_pool else 1)
         height, width = sizes[node.source]

@@ -9,12 +9,10 @@ from safetensors import SafetensorError
 from safetensors.torch import load_file
 
 from edgecl.errors import EdgeclError, InputError
-from edgecl.network.blueprints import resnet18
+from edgecl.network.blueprints import RESNET18
 from edgecl.network.graph import INPUT, Floats, Node, Slice
 
 REPOSITORY, FILE = "timm/resnet18.tv_in1k", "model.safetensors"
-
-NODES = resnet18(Node(name="stem", layer="stage1", source=INPUT, kernel=(7, 7), stride=2, max_pool=True))
 
 _MODULES = {"inner": ("conv1", "bn1"), "out": ("conv2", "bn2"), "shortcut": ("downsample.0", "downsample.1")}
 _NORM_PARTS = {"scale": "weight", "shift": "bias", "mean": "running_mean", "var": "running_var"}
@@ -61,7 +59,7 @@ def _as_slice(state: Mapping[str, torch.Tensor]) -> Slice:
         raise ValueError("it is a deeper ResNet")
     tensors: dict[str, Floats] = {}
     widths = {INPUT: 3}
-    for node in NODES:
+    for node in RESNET18:
         widths[node.name] = width(node)
         conv, norm = _torchvision_names(node)
         keys = {"weight": f"{conv}.weight"} | {ours: f"{norm}.{theirs}" for ours, theirs in _NORM_PARTS.items()}
@@ -72,7 +70,7 @@ def _as_slice(state: Mapping[str, torch.Tensor]) -> Slice:
             if not state[key].sum(dtype=torch.float32).isfinite():
                 raise ValueError(f"{key} holds NaN or infinity")
             tensors[f"{node.name}.{part}"] = state[key].detach().float().contiguous().numpy()
-    return Slice(NODES, tensors)
+    return Slice(RESNET18, tensors)
 
 
 def _torchvision_names(node: Node) -> tuple[str, str]:

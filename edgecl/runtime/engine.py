@@ -10,7 +10,7 @@ from edgecl.errors import EdgeclError, StaleEngineError
 from edgecl.network.graph import Floats
 from edgecl.packages import require
 from edgecl.runtime import gpu
-from edgecl.runtime.metadata import INPUT_NAME, Metadata, output_name
+from edgecl.runtime.metadata import INPUT_NAME, Metadata
 
 LARGEST_BATCH = 16  # of an engine's one profile; larger batches run in pieces
 
@@ -36,14 +36,11 @@ class Engine:
 
         self._stream = gpu.Stream()
         self._input = self._bind(INPUT_NAME, metadata.input.shape, metadata.input.dtype)
-        self._scores = {
-            task: self._bind(output_name(task), (len(classes),), np.float32)
-            for task, classes in metadata.classes.items()
-        }
+        self._outputs = {name: self._bind(name, shape, np.float32) for name, shape in metadata.outputs.items()}
 
     def __call__(self, samples: NDArray[Any]) -> dict[str, Floats]:
         pieces = [self._run(samples[start : start + LARGEST_BATCH]) for start in range(0, len(samples), LARGEST_BATCH)]
-        return {task: np.concatenate([piece[task] for piece in pieces]) for task in self._scores}
+        return {name: np.concatenate([piece[name] for piece in pieces]) for name in self._outputs}
 
     def _bind(self, name: str, shape: tuple[int, ...], dtype: type[np.generic]) -> gpu.Buffer:
         buffer = gpu.Buffer((LARGEST_BATCH, *shape), dtype, self._stream)
@@ -56,10 +53,10 @@ class Engine:
         self._input.host[:rows] = samples
         self._input.upload(rows)
         _require(self._context.execute_async_v3(int(self._stream.handle)), "run the engine")
-        for buffer in self._scores.values():
+        for buffer in self._outputs.values():
             buffer.download(rows)
         self._stream.wait()
-        return {task: buffer.host[:rows].copy() for task, buffer in self._scores.items()}
+        return {name: buffer.host[:rows].copy() for name, buffer in self._outputs.items()}
 
 
 def _require(succeeded: bool, action: str) -> None:

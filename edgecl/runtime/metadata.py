@@ -1,12 +1,15 @@
 """What an exported file says about itself, so that it can be used with nothing else at hand."""
 
-from collections.abc import Iterable
+from collections.abc import Mapping, Sequence
 from typing import Literal, TypeVar
 
 import msgspec
 
 from edgecl.data.spec import InputSpec
 from edgecl.errors import InputError
+from edgecl.network import outputs
+from edgecl.network.contest import Rivals
+from edgecl.network.graph import Head
 from edgecl.store.manifest import Manifest, Task
 
 KEY = "edgecl"
@@ -27,16 +30,32 @@ class Metadata(Versioned, frozen=True, kw_only=True):
     preprocessing: str
     classes: dict[str, tuple[str, ...]]
     """For each task, in the order of its scores."""
+    familiarity: tuple[str, ...] = ()
+    affinity: tuple[str, ...] = ()
+    """The tasks that have those outputs."""
 
     @classmethod
-    def of(cls, manifest: Manifest, tasks: Iterable[Task], precision: Precision) -> "Metadata":
+    def of(
+        cls, manifest: Manifest, tasks: Sequence[Task], heads: Mapping[str, Head], rivals: Rivals, precision: Precision
+    ) -> "Metadata":
         return cls(
             model_version=manifest.version,
             precision=precision,
             input=manifest.input,
             preprocessing=manifest.input.rule,
             classes={task.name: task.classes for task in tasks},
+            familiarity=tuple(task for task, head in heads.items() if head.spread),
+            affinity=tuple(rivals),
         )
+
+    @property
+    def outputs(self) -> dict[str, tuple[int, ...]]:
+        """Their shapes for one sample, in the graph's order."""
+        return {
+            **{outputs.scores(task): (len(classes),) for task, classes in self.classes.items()},
+            **{outputs.familiarity(task): () for task in self.familiarity},
+            **{outputs.affinity(task): (len(self.classes[task]),) for task in self.affinity},
+        }
 
 
 V = TypeVar("V", bound=Versioned)
@@ -49,7 +68,3 @@ def decode(text: str | bytes, kind: type[V], name: object) -> V:
         return msgspec.json.decode(text, type=kind)
     except (msgspec.DecodeError, UnicodeDecodeError) as error:
         raise InputError(f"{name} was not written by `edgecl export`, or it is damaged ({error}).") from error
-
-
-def output_name(task: str) -> str:
-    return f"scores/{task}"

@@ -12,6 +12,7 @@ from numpy.typing import NDArray
 from edgecl.answers import Answerer, Answering
 from edgecl.data.names import choose_tasks
 from edgecl.errors import InputError
+from edgecl.network import outputs
 from edgecl.network.graph import Floats
 from edgecl.report import Progress
 from edgecl.runtime import sidecar
@@ -42,6 +43,11 @@ class Predictor(Answering):
 
     def scores(self, samples: NDArray[Any]) -> dict[str, Floats]:
         """Each task's probabilities (batch, classes), for a batch that has the export's shape and type already."""
+        answers = self.outputs(samples)
+        return {task: answers[outputs.scores(task)] for task in self.metadata.classes}
+
+    def outputs(self, samples: NDArray[Any]) -> dict[str, Floats]:
+        """The same for every output of the graph, by its name."""
         spec = self.metadata.input
         if samples.shape[1:] != spec.shape or samples.dtype != spec.dtype or not len(samples):
             raise InputError(
@@ -51,12 +57,12 @@ class Predictor(Answering):
         with self._lock:  # the buffers are reused
             return self._backend(np.ascontiguousarray(samples))
 
-    def answerer(self, tasks: str | Iterable[str] | None) -> Answerer:
+    def answerer(self, tasks: str | Iterable[str] | None, *, best: bool = False) -> Answerer:
         classes = self.metadata.classes
         return Answerer(
             self.metadata.input,
             {task: classes[task] for task in choose_tasks(tasks, classes)},
-            self.scores,
+            self.outputs,
             self.device,
         )
 

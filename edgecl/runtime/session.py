@@ -9,7 +9,7 @@ from numpy.typing import NDArray
 from edgecl.errors import InputError
 from edgecl.network.graph import Floats
 from edgecl.packages import require
-from edgecl.runtime.metadata import INPUT_NAME, KEY, Metadata, decode, output_name
+from edgecl.runtime.metadata import INPUT_NAME, KEY, Metadata, decode
 
 PROVIDERS = {"cpu": "CPUExecutionProvider", "cuda": "CUDAExecutionProvider", "tensorrt": "TensorrtExecutionProvider"}
 _PROVIDER_OPTIONS = {"cuda": {"use_tf32": "0"}}  # TF32 rounds to 10 bits
@@ -42,10 +42,10 @@ class Session:
     def __call__(self, samples: NDArray[Any]) -> dict[str, Floats]:
         if len(samples) not in self._buffers:
             self._buffers[len(samples)] = self._bind(len(samples))
-        binding, given, scores = self._buffers[len(samples)]
+        binding, given, answers = self._buffers[len(samples)]
         given.update_inplace(samples)
         self._session.run_with_iobinding(binding)
-        return {task: buffer.numpy().copy() for task, buffer in scores.items()}
+        return {name: buffer.numpy().copy() for name, buffer in answers.items()}
 
     def _open(self, model: Path | bytes, name: object, device: str, threads: int | None) -> Any:
         ort = self._ort
@@ -82,7 +82,7 @@ class Session:
 
         binding, spec = self._session.io_binding(), self.metadata.input
         binding.bind_ortvalue_input(INPUT_NAME, given := buffer(spec.shape, spec.dtype))
-        scores = {task: buffer((len(classes),), np.float32) for task, classes in self.metadata.classes.items()}
-        for task, output in scores.items():
-            binding.bind_ortvalue_output(output_name(task), output)
-        return binding, given, scores
+        answers = {name: buffer(shape, np.float32) for name, shape in self.metadata.outputs.items()}
+        for name, output in answers.items():
+            binding.bind_ortvalue_output(name, output)
+        return binding, given, answers

@@ -79,7 +79,10 @@ def current_plan(engine: Path, sidecar: Sidecar) -> bytes:
 
 def _model_has_changed(engine: Path, sidecar: Sidecar) -> bool:
     with suppress(EdgeclError), Store(engine.parent / sidecar.recipe.model).reading() as manifest:
-        return _heads(manifest, sidecar.recipe) != sidecar.heads
+        is_renamed = any(
+            sidecar.metadata.classes.get(task.name, task.classes) != task.classes for task in manifest.tasks
+        )
+        return is_renamed or _heads(manifest, sidecar.recipe) != sidecar.heads
     return False  # the engine was deployed without its model
 
 

@@ -39,7 +39,7 @@ def encode(message: Message) -> bytes:
 
 def prediction(answer: LivePrediction, sequence: int) -> bytes:
     """The body of a PREDICTION, for the window that ends at reading `sequence`."""
-    numbers = _PREDICTION.pack(sequence % SEQUENCES, answer.version, True, answer.scores[answer.label])
+    numbers = _PREDICTION.pack(sequence % SEQUENCES, answer.version, answer.known, answer.scores[answer.label])
     return numbers + f"{answer.task}\n{answer.label}".encode()
 
 

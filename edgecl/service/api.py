@@ -3,6 +3,7 @@
 import asyncio
 import os
 import socket
+import tempfile
 from collections.abc import AsyncIterator, Sequence
 from contextlib import AsyncExitStack, asynccontextmanager
 from importlib import resources
@@ -18,14 +19,14 @@ from edgecl.errors import BusyError, InputError
 from edgecl.results import LivePrediction
 from edgecl.service import access, bodies, config, metrics
 from edgecl.service.station import Station
-from edgecl.store import overview
+from edgecl.store import installing, overview
 from edgecl.units import MIB
 
 if TYPE_CHECKING:
     from edgecl.service.daemon import Daemon
 
-LARGEST_JSON, LARGEST_READINGS, LARGEST_PICTURE = 64 * 1024, 2 * MIB, 16 * MIB
-SLOWEST_BODY_S = 10
+LARGEST_JSON, LARGEST_READINGS, LARGEST_PICTURE, LARGEST_PACK = 64 * 1024, 2 * MIB, 16 * MIB, 256 * MIB
+LONGEST_SILENCE_S = 10
 MOST_LISTENERS, MOST_UNSTREAMED = 32, 64
 
 T = TypeVar("T")
@@ -73,6 +74,7 @@ class Api:
     def __init__(self, daemon: "Daemon") -> None:
         self._daemon, self._registry = daemon, metrics.registry(daemon)
         self._pushing = {name: asyncio.Lock() for name in daemon.stations}
+        self._installing = asyncio.Lock()
 
     def routes(self) -> list[web.RouteDef]:
         model, number = "/api/models/{model}", r"{number:[0-9]{1,9}}"
@@ -91,6 +93,7 @@ class Api:
             web.get(f"{model}/lessons/{number}", self.lesson),
             web.delete(f"{model}/lessons/{number}", self.cancel),
             web.post(f"{model}/rollback", self.rollback),
+            web.post(f"{model}/install", self.install),
         ]
 
     async def page(self, request: web.Request) -> web.Response:
@@ -193,21 +196,43 @@ class Api:
         await asyncio.to_thread(serving.refresh)
         return _json(overview.version(manifest))
 
+    async def install(self, request: web.Request) -> web.Response:
+        """The pack waits on the model's disk, in a file without a name."""
+        serving, is_replacing = self._station(request).serving, request.query.get("replace") == "true"
+        async with self._installing:
+            with tempfile.TemporaryFile(dir=serving.store.service) as file:
+                async for part in _parts(request, LARGEST_PACK):
+                    await asyncio.to_thread(file.write, part)
+                result = await asyncio.to_thread(
+                    installing.install, serving.store, file, "the pack", is_replacing=is_replacing
+                )
+        await asyncio.to_thread(serving.refresh)
+        return _json(result)
+
     def _station(self, request: web.Request) -> Station:
         if station := self._daemon.stations.get(request.match_info["model"]):
             return station
         raise web.HTTPNotFound(text=f"there is no such model; the daemon has {', '.join(self._daemon.stations)}.")
 
 
-async def _read(request: web.Request, largest: int) -> bytes:
-    if (request.content_length or 0) > largest:
-        raise web.HTTPRequestEntityTooLarge(largest, request.content_length or 0)
+async def _parts(request: web.Request, largest: int) -> AsyncIterator[bytes]:
     if "Content-Encoding" in request.headers:
         raise web.HTTPUnsupportedMediaType(text="compressed bodies are not taken.")
-    try:
-        return await asyncio.wait_for(request.clone(client_max_size=largest).read(), SLOWEST_BODY_S)
-    except asyncio.TimeoutError:
-        raise web.HTTPRequestTimeout(text=f"the body took over {SLOWEST_BODY_S} s to arrive.") from None
+    size = 0
+    while (known := max(size, request.content_length or 0)) <= largest:
+        try:
+            part = await asyncio.wait_for(request.content.readany(), LONGEST_SILENCE_S)
+        except asyncio.TimeoutError:
+            raise web.HTTPRequestTimeout(text=f"the body stopped arriving for {LONGEST_SILENCE_S} s.") from None
+        if not part:
+            return
+        size += len(part)
+        yield part
+    raise web.HTTPRequestEntityTooLarge(largest, known)
+
+
+async def _read(request: web.Request, largest: int) -> bytes:
+    return b"".join([part async for part in _parts(request, largest)])
 
 
 async def _body(request: web.Request, kind: type[T]) -> T:

@@ -13,6 +13,7 @@ from pathlib import Path
 import msgspec
 
 from edgecl.errors import EdgeclError, describe
+from edgecl.network import contest
 from edgecl.runtime.metadata import Metadata
 from edgecl.service import children
 from edgecl.store.folder import Store
@@ -23,14 +24,15 @@ LONGEST_BUILD_S = 300
 
 class _Order(msgspec.Struct):
     root: str
+    manifest: Manifest
     tasks: Sequence[Task]
-    metadata: Metadata
+    best: bool
 
 
 @contextmanager
-def built(store: Store, manifest: Manifest, tasks: Sequence[Task]) -> Iterator[Path]:
+def built(store: Store, manifest: Manifest, tasks: Sequence[Task], *, best: bool) -> Iterator[Path]:
     """The path of the graph, which is in memory and never touches the disk."""
-    order = _Order(str(store.root), tasks, Metadata.of(manifest, tasks, "fp32"))
+    order = _Order(str(store.root), manifest, tasks, best)
     with os.fdopen(os.memfd_create("edgecl"), "w+b") as graph, children.start(__name__, stdout=graph) as child:
         try:
             child.communicate(msgspec.json.encode(order), LONGEST_BUILD_S)
@@ -47,7 +49,10 @@ def main() -> None:
 
     order = msgspec.json.decode(sys.stdin.buffer.read(), type=_Order)
     try:
-        sys.stdout.buffer.write(graph.build(order.metadata, *Store(Path(order.root)).files.network(order.tasks), None))
+        slices, heads = Store(Path(order.root)).files.network(order.tasks)
+        rivals = contest.rivals(heads, order.manifest.blueprint.backbone_taps) if order.best else {}
+        metadata = Metadata.of(order.manifest, order.tasks, heads, rivals, "fp32")
+        sys.stdout.buffer.write(graph.build(metadata, slices, heads, rivals, None))
     except (EdgeclError, OSError) as error:
         sys.exit(describe(error))
 

@@ -44,6 +44,7 @@ class ModelConfig(msgspec.Struct, frozen=True, kw_only=True, forbid_unknown_fiel
     protocol: Literal["lines", "frames"] | None = None
 
     tasks: tuple[str, ...] | None = None
+    best: bool = False
     device: Literal["auto", "cpu", "cuda"] = "auto"
     precision: Precision = "fp32"
 

@@ -3,7 +3,7 @@
 import msgspec
 
 from edgecl.service.config import ModelConfig
-from edgecl.service.inbox import Lesson, Outcome, Recording
+from edgecl.store.inbox import Lesson, Outcome, Recording
 
 
 class LessonJob(msgspec.Struct, frozen=True, kw_only=True, tag=True):

@@ -16,10 +16,10 @@ from edgecl.errors import BusyError, DamagedModelError, EdgeclError, InputError,
 from edgecl.export.exporter import export
 from edgecl.report import Report, log
 from edgecl.service import children
-from edgecl.service.inbox import Outcome, samples_of
 from edgecl.service.jobs import Ended, EngineJob, Job, LessonJob, Progress
 from edgecl.store import durable
 from edgecl.store.folder import Store
+from edgecl.store.inbox import Outcome, samples_of
 
 PROGRESS_EVERY_S = 0.1
 

@@ -14,7 +14,7 @@ from edgecl.data.spec import InputSpec, takes_the_same
 from edgecl.errors import BusyError, EdgeclError, describe
 from edgecl.sensors.sampling import LiveSample
 from edgecl.sensors.sensor import Counts
-from edgecl.service.inbox import Inbox, Recording
+from edgecl.store.inbox import Inbox, Recording
 from edgecl.units import MIB
 
 LONGEST_S = 600.0

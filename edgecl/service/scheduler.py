@@ -15,10 +15,10 @@ from edgecl import memory
 from edgecl.errors import EdgeclError, InputError, describe
 from edgecl.report import log
 from edgecl.service.conditions import Conditions
-from edgecl.service.inbox import Lesson, Outcome, Recording
 from edgecl.service.jobs import Ended, EngineJob, Job, LessonJob
 from edgecl.service.station import Station
 from edgecl.service.worker import Worker
+from edgecl.store.inbox import Lesson, Outcome, Recording
 from edgecl.units import MIB
 
 POLL_S = 0.05
@@ -131,8 +131,8 @@ class Scheduler:
     def _try(self, station: Station, number: int) -> Ended | None:
         inbox, store = station.inbox, station.serving.store
         with inbox.lock:
-            lesson = inbox.journal.lessons[number]
-            if lesson.state != "queued" or self._settle_if_committed(station, lesson):
+            lesson = inbox.journal.lessons.get(number)
+            if not lesson or lesson.state != "queued" or self._settle_if_committed(station, lesson):
                 return None
             recordings = _recordings(station, lesson.task)
             numbers, version = tuple(one.id for one in recordings), max(store.versions(), default=0)

@@ -23,8 +23,9 @@ from edgecl.sensors.sampling import LiveSample
 from edgecl.service import builder
 from edgecl.service.config import ModelConfig
 from edgecl.service.salvage import salvage
-from edgecl.store import overview
+from edgecl.store import erasure, overview
 from edgecl.store.folder import Store
+from edgecl.store.inbox import Inbox
 from edgecl.store.manifest import Manifest, Task
 
 ENGINES_KEPT = 3  # for switching between a few choices of tasks
@@ -43,9 +44,9 @@ class Served:
 
 
 class Serving:
-    def __init__(self, name: str, config: ModelConfig, threads: int) -> None:
+    def __init__(self, name: str, config: ModelConfig, inbox: Inbox, threads: int) -> None:
         self.store, self.served, self.selection = Store(Path(config.path)), Served(), config.tasks
-        self._name, self._config, self._threads = name, config, threads
+        self._name, self._config, self._inbox, self._threads = name, config, inbox, threads
         self._lock, self._retry_at = threading.Lock(), 0.0
         self._seen: object = None
 
@@ -53,12 +54,17 @@ class Serving:
         served, selection = self.served, self.selection
         if served.answerer and takes_the_same(sample.spec, served.answerer.spec):
             versions = {task.name: version for task, version in served.tasks.items()}
-            for answer in served.answerer.answer(self._name, sample.values):
-                if not selection or answer.task in selection:  # a smaller graph is on its way
-                    latency_ms = 1000 * (time.monotonic() - sample.clock)
-                    yield LivePrediction(
-                        **vars(answer), version=versions[answer.task], time=sample.time, latency_ms=latency_ms
-                    )
+            # Until the smaller graph is there, a new selection only hides the other tasks.
+            classes = {
+                task: names for task, names in served.answerer.classes.items() if task in (selection or versions)
+            }
+            for answer in replace(served.answerer, classes=classes).answer(
+                self._name, sample.values, best=self._config.best
+            ):
+                latency_ms = 1000 * (time.monotonic() - sample.clock)
+                yield LivePrediction(
+                    **vars(answer), version=versions[answer.task], time=sample.time, latency_ms=latency_ms
+                )
 
     def select(self, names: Sequence[str] | None) -> None:
         """None means every task, new ones too. It takes effect in full at the next `refresh`."""
@@ -68,6 +74,7 @@ class Serving:
     def refresh(self) -> None:
         """Cheap when nothing has changed. Whatever fails, what was served before goes on being served."""
         with self._lock:
+            erasure.finish(self.store, self._inbox)
             state = (self._signature(), self.selection)
             if state == self._seen and not (self.served.problems and time.monotonic() >= self._retry_at):
                 return
@@ -89,7 +96,7 @@ class Serving:
             or self._config.device == "cpu"
         ):
             return None
-        key = " ".join([self._config.precision, *(f"{task.name} {task.head}" for task in served.tasks)])
+        key = " ".join([self._config.precision, *(f"{task.name} {task.mark}" for task in served.tasks)])
         return self.store.service / "engines" / f"{hashlib.sha256(key.encode()).hexdigest()[:16]}.engine"
 
     def adopt_engine(self, path: Path) -> None:
@@ -116,7 +123,7 @@ class Serving:
             tasks, problems = salvage(self.store, history, active)
             answerer = self.served.answerer if list(tasks) == list(self.served.tasks) else None
             if tasks and not answerer:
-                with builder.built(self.store, manifest, list(tasks)) as graph:
+                with builder.built(self.store, manifest, list(tasks), best=self._config.best) as graph:
                     answerer = self._warmed(Predictor(graph, device=self._config.device, threads=self._threads))
             status = overview.describe(self.store, manifest, problems)
         return Served(manifest=manifest, status=status, tasks=tasks, answerer=answerer, problems=problems)

@@ -5,6 +5,7 @@ import time
 from collections import Counter
 from collections.abc import Callable, Sequence
 from concurrent.futures import Future, ThreadPoolExecutor
+from pathlib import Path
 from typing import Any
 
 from edgecl.data.names import clean_name
@@ -17,10 +18,11 @@ from edgecl.sensors.sampling import Framer, LiveSample, Windower
 from edgecl.sensors.sensor import Command, Counts, Event
 from edgecl.service.config import ModelConfig
 from edgecl.service.feed import Feed
-from edgecl.service.inbox import Inbox, Lesson
 from edgecl.service.orders import Orders
 from edgecl.service.recorder import Recorder, Take
 from edgecl.service.serving import Serving
+from edgecl.store.folder import Store
+from edgecl.store.inbox import Inbox, Lesson
 
 OTHER_RATE = 0.1  # a measured rate that is further than this from the taught one is warned about
 
@@ -31,8 +33,8 @@ class Station:
     def __init__(self, name: str, config: ModelConfig, *, threads: int, disk: int) -> None:
         self.name, self.config = name, config
         self.counts: Counts = Counter()
-        self.serving = Serving(name, config, threads)
-        self.inbox = Inbox(self.serving.store, disk)
+        self.inbox = Inbox(Store(Path(config.path)), disk)
+        self.serving = Serving(name, config, self.inbox, threads)
         self.clerk = ThreadPoolExecutor(1, f"{name} clerk")
         self.recorder = Recorder(self.inbox, self.clerk, self.counts)
         self.feed = Feed(config, self.counts, self._take)

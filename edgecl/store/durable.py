@@ -2,9 +2,10 @@
 
 import os
 import uuid
-from collections.abc import Mapping
-from contextlib import suppress
+from collections.abc import Iterator, Mapping
+from contextlib import ExitStack, contextmanager, suppress
 from pathlib import Path
+from typing import IO
 
 from edgecl.errors import InputError
 
@@ -13,7 +14,9 @@ PARTIAL = ".edgecl-partial"
 
 def require_destination(path: Path, *suffixes: str) -> None:
     """Refuse a file that could not be written, before the work of making it."""
-    if path.suffix.lower() not in suffixes or path.is_dir():
+    if path.is_dir() and not suffixes:
+        raise InputError(f"{path} is a folder; name a file.")
+    if suffixes and (path.suffix.lower() not in suffixes or path.is_dir()):
         raise InputError(f"{path} must be a file whose name ends in {' or '.join(suffixes)}.")
     if not path.parent.is_dir():
         raise InputError(f"the folder {path.parent} does not exist.")
@@ -28,19 +31,19 @@ def write(path: Path, content: bytes) -> None:
 
 def write_together(contents: Mapping[Path, bytes]) -> None:
     """No file is replaced until all are on the disk, so a full disk leaves the old set whole."""
-    partials = {path: path.with_name(f".{uuid.uuid4().hex}{PARTIAL}") for path in contents}
-    try:
-        for path, partial in partials.items():
-            with partial.open("xb") as file:
-                hand_over(file.fileno(), path.parent)
-                file.write(contents[path])
-                file.flush()
-                os.fsync(file.fileno())
-        for path, partial in partials.items():
-            partial.replace(path)
-    finally:
-        for partial in partials.values():
-            partial.unlink(missing_ok=True)
+    with ExitStack() as stack:
+        for path, content in contents.items():
+            file = stack.enter_context(_renamed_at_last(path))
+            file.write(content)
+            _sync(file)
+
+
+@contextmanager
+def replacing(path: Path) -> Iterator[IO[bytes]]:
+    """`write`, for content that comes in parts."""
+    with _renamed_at_last(path) as file:
+        yield file
+        _sync(file)
 
 
 def remove_partials(folder: Path) -> None:
@@ -71,3 +74,20 @@ def sync_folder(folder: Path) -> None:
         os.fsync(descriptor)
     finally:
         os.close(descriptor)
+
+
+@contextmanager
+def _renamed_at_last(path: Path) -> Iterator[IO[bytes]]:
+    partial = path.with_name(f".{uuid.uuid4().hex}{PARTIAL}")
+    try:
+        with partial.open("x+b") as file:
+            hand_over(file.fileno(), path.parent)
+            yield file
+        partial.replace(path)
+    finally:
+        partial.unlink(missing_ok=True)
+
+
+def _sync(file: IO[bytes]) -> None:
+    file.flush()
+    os.fsync(file.fileno())

@@ -12,7 +12,7 @@ import safetensors.numpy
 from numpy.typing import NDArray
 
 from edgecl.errors import DamagedModelError, EdgeclError
-from edgecl.network.graph import Head, Node, Slice
+from edgecl.network.graph import Head, Node, Slice, Spread
 from edgecl.store import durable
 from edgecl.store.manifest import Task
 
@@ -47,13 +47,15 @@ class TensorFiles:
     def put_head(self, head: Head) -> str:
         tensors = {"weight": head.weight, "bias": head.bias, "means": head.means, "counts": head.counts}
         optional = {"last_channels": np.array([head.last_channels])} if head.last_channels else {}
+        optional |= vars(head.spread) if head.spread else {}
         return self._put({**tensors, **optional, **head.taps}, list(head.taps))
 
     def head(self, file_id: str) -> Head:
         tensors, taps = self._get(file_id)
         matrices = {name: tensors.pop(name) for name in msgspec.json.decode(taps)}
         last_channels = int(tensors.pop("last_channels")[0]) if "last_channels" in tensors else None
-        return Head(matrices, last_channels=last_channels, **tensors)
+        spread = Spread(*map(tensors.pop, ("deviation", "axes", "gains", "limits"))) if "gains" in tensors else None
+        return Head(matrices, last_channels=last_channels, spread=spread, **tensors)
 
     def put_kept(self, kept: Kept) -> str:
         return self._put(vars(kept), None)

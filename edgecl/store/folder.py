@@ -3,6 +3,7 @@
     edgecl.lock              held by the writer, and says who that is
     versions/<number>.json   a manifest; the highest number is the model
     tensors/<sha256>.safetensors
+    erasing                  only while a forgotten task is being erased
     service/                 the daemon's: samples that are not learned yet, its lessons, and engines
 
 A reader holds a shared lock on its manifest. Pruning passes over locked manifests and deletes
@@ -11,7 +12,7 @@ only files that no remaining manifest names, so nothing vanishes from under a re
 
 import fcntl
 import os
-from collections.abc import Iterator
+from collections.abc import Collection, Iterator
 from contextlib import contextmanager, suppress
 from datetime import datetime, timezone
 from pathlib import Path
@@ -33,7 +34,7 @@ class Store:
         self.files = TensorFiles(root / "tensors")
         self._manifests = root / "versions"
         self._lock = root / "edgecl.lock"
-        self.service = root / "service"
+        self.service, self.erasing = root / "service", root / "erasing"
 
     def versions(self) -> list[int]:
         return sorted(int(path.stem) for path in self._manifests.glob("[0-9]" * 8 + ".json"))
@@ -42,7 +43,7 @@ class Store:
     def reading(self, version: int | None = None) -> Iterator[Manifest]:
         """A version, by default the newest. Its files stay on disk until the block ends."""
         while True:
-            versions = self._existing_versions()
+            versions = self.require_model()
             if version is not None and version not in versions:
                 raise InputError(f"{self.root} has no version {version!r}; it has {', '.join(map(str, versions))}.")
             path = self._manifest_path(versions[-1] if version is None else version)
@@ -103,8 +104,10 @@ class Store:
 
     def rollback(self, version: int | None) -> Manifest:
         """Commit an earlier version again, by default the one before the newest."""
-        self._existing_versions()
+        self.require_model()
         with self.writing():
+            if self.erasing.exists():
+                raise BusyError(f"a forgotten task is still being erased from {self.root}. Try again in a moment.")
             if version is None:
                 *earlier, newest = self.versions()
                 if not earlier:
@@ -117,12 +120,7 @@ class Store:
 
     def prune(self, pending: Manifest | None = None) -> None:
         """Delete old versions, and files that neither a version nor `pending` names. For the writer only."""
-        for version in self.versions()[:-VERSIONS_KEPT]:
-            path = self._manifest_path(version)
-            with path.open("rb") as file:
-                if _try_lock(file, fcntl.LOCK_EX, path):
-                    path.unlink()
-                    durable.sync_folder(self._manifests)
+        self.delete(self.versions()[:-VERSIONS_KEPT])
         durable.remove_partials(self._manifests)
 
         manifests = self.history()
@@ -130,10 +128,20 @@ class Store:
             return  # a damaged manifest may yet be restored, and then needs its files
         self.files.keep_only(set(pending.files if pending else ()).union(*(manifest.files for manifest in manifests)))
 
+    def delete(self, versions: Collection[int]) -> bool:
+        """Whether all are gone. One that is being read stays. For the writer only."""
+        for path in (self._manifest_path(version) for version in self.versions() if version in versions):
+            with path.open("rb") as file:
+                if _try_lock(file, fcntl.LOCK_EX, path):
+                    path.unlink()
+                    durable.sync_folder(self._manifests)
+        return not any(version in versions for version in self.versions())
+
     def _manifest_path(self, version: int) -> Path:
         return self._manifests / f"{version:08}.json"
 
-    def _existing_versions(self) -> list[int]:
+    def require_model(self) -> list[int]:
+        """Returns its versions."""
         if versions := self.versions():
             return versions
         if self.root.is_file():

@@ -1,5 +1,6 @@
 """One version of a model, and its JSON form."""
 
+import hashlib
 from collections.abc import Iterable
 from typing import Annotated, Literal
 
@@ -11,6 +12,8 @@ from edgecl.network.blueprints import Blueprint
 from edgecl.store import envelope
 
 FORMAT = 2  # it only adds fields to 1, whose defaults are what format 1 meant
+
+MOST_ANCESTORS = 50
 
 MethodName = Literal["protect", "gescl", "secl", "stil"]
 
@@ -42,8 +45,20 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     lessons: int
     reads: tuple[FileId, ...] = ()  # those of `slices` that another task made
     started_from: str | None = None  # that task
+    borrows: bool = False  # its classes are also those of the tasks that it was started from
     signature: tuple[float, ...] = ()  # of its input, for finding similar tasks
     retention: Retention | None = None  # only where tasks can forget
+    ancestors: tuple[str, ...] = ()  # the marks that it had before, so that a pack can tell an update from a rival
+
+    @property
+    def mark(self) -> str:
+        """It changes whenever the task's answers do."""
+        return hashlib.sha256(msgspec.json.encode([self.head, self.classes])).hexdigest()[:12]
+
+    @property
+    def lineage(self) -> tuple[str, ...]:
+        """The `ancestors` of what it becomes next."""
+        return (*self.ancestors, self.mark)[-MOST_ANCESTORS:]
 
     @property
     def files(self) -> set[str]:
@@ -100,6 +115,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         # A copy of a slice takes filters that no pool offered, so there the layer grows.
         free = {layer: max(0, self.filters(layer) - _owned(slices, layer)) for layer in self.free}
         return msgspec.structs.replace(self, tasks=tasks, slices=slices, free=free)
+
+    def with_changed(self, changed: Iterable[Task], added: dict[str, SliceEntry]) -> "Manifest":
+        """Each takes the place of the task of its name, or else goes at the end."""
+        return self.with_tasks({task.name: task for task in (*self.tasks, *changed)}.values(), added)
 
     def filters(self, layer: str) -> int:
         """Owned and free."""

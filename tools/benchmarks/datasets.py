@@ -43,8 +43,8 @@ class Split(NamedTuple):
 
 
 def load(data: Path, name: str, split: str) -> Split:
-    """`name` is cifar100, eth80, or the stem of an .npz file."""
-    if name in ("cifar100", "eth80"):
+    """`name` is a folder of mosaics, or the stem of an .npz file."""
+    if (data / name).is_dir():
         arrays = np.load(data / name / "labels.npz")
         mosaics = [np.asarray(Image.open(path)) for path in sorted((data / name).glob(f"{split}*"))]
         side = mosaics[0].shape[1] // 10

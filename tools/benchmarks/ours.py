@@ -1,10 +1,12 @@
 """edgecl's methods, as learners for `sequences`.
 
-"separate" is the default method with a new model for every task, and "gpm" is STIL without its similar tasks.
+"separate" is the default method with a new model for every task, and "unborrowed" is that method without
+`borrow` where tasks share their classes. "gpm" is STIL without its similar tasks.
 """
 
 import argparse
 import logging
+from collections import Counter
 from pathlib import Path
 
 import numpy as np
@@ -16,21 +18,33 @@ from numpy.typing import NDArray
 from edgecl import Model
 from edgecl.learning.methods import stil
 
-METHODS = {"protect": "protect", "separate": "protect", "gescl": "gescl", "secl": "secl", "stil": "stil", "gpm": "stil"}
+VARIANTS = {"separate": "protect", "unborrowed": "protect", "gpm": "stil"}
 
 
 class Ours:
     def __init__(self, arguments: argparse.Namespace, folder: Path) -> None:
         self._arguments, self._folder = arguments, folder
+        self._counts: dict[int, Counter[str]] = {}
         if arguments.method == "gpm":
             stil.SIMILAR_TASKS = 0
 
     def learn(self, task: int, data: Split) -> None:
-        method, epochs, seed = METHODS[self._arguments.method], self._arguments.epochs, self._arguments.seed
-        self._model(task).learn(str(task), data.xy, backbone="scratch", method=method, epochs=epochs, seed=seed)
+        method, epochs, seed = (
+            VARIANTS.get(self._arguments.method, self._arguments.method),
+            self._arguments.epochs,
+            self._arguments.seed,
+        )
+        self._counts[task] = Counter(map(str, data.y))
+        borrow = self._arguments.benchmark == "femnist" and self._arguments.method != "unborrowed"  # one alphabet
+        options = {"backbone": "scratch", "method": method, "borrow": borrow, "epochs": epochs, "seed": seed}
+        self._model(task).learn(str(task), data.xy, **options)
 
     def labels(self, task: int, x: NDArray) -> NDArray:
-        return np.array([int(answer.label) for answer in self._model(task).predictions(x, tasks=str(task))])
+        """edgecl's scores take all classes to be equally common. Here, as for the peers, they are not."""
+        answers, counts = self._model(task).predictions(x, tasks=str(task)), self._counts[task]
+        return np.array(
+            [int(max(one.scores, key=lambda label: one.scores[label] * max(1, counts[label]))) for one in answers]
+        )
 
     def weights(self) -> int:
         return sum(Model(path).status().weights for path in self._folder.iterdir())

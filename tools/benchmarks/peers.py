@@ -27,7 +27,7 @@ with warnings.catch_warnings(), redirect_stdout(stderr):
 
 BATCH = 32
 REPLAYED = 2000
-EPOCHS = {"cifar20": 5, "cifar10": 5, "omniglot": 8, "femnist": 30}
+EPOCHS = {"cifar20": 5, "cifar10": 5, "omniglot": 8, "femnist": 20}
 RATES = {"naive": 0.01, "replay": 0.01, "packnet": 0.03}  # the best of 0.003, 0.01, 0.03 and 0.1 on validation data
 HAS_BFLOAT16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
 
@@ -35,16 +35,18 @@ HAS_BFLOAT16 = getattr(torch.cpu, "_is_avx512_bf16_supported", lambda: False)()
 class Network(MTSlimResNet18):
     """Takes bytes. In training it shifts each picture, and mirrors photographs."""
 
-    def __init__(self, *, mirror: bool) -> None:
+    def __init__(self, *, mirror: bool, shared_classes: int) -> None:
         super().__init__(2, nf=20)
-        self.mirror = mirror
+        self.mirror, self.is_shared = mirror, bool(shared_classes)
+        if shared_classes:
+            self.linear = nn.Linear(160, shared_classes)
 
     def forward(self, x: Tensor, task_labels: Tensor) -> Tensor:
         x = self._augmented(x) if self.training else x
         with torch.autocast("cpu", torch.bfloat16, enabled=HAS_BFLOAT16):
             x = (x.permute(0, 3, 1, 2) - 120.0) / 60
             x = self.layer4(self.layer3(self.layer2(self.layer1(self.bn1(self.conv1(x)).relu()))))
-        return self.linear(x.float().mean((2, 3)), task_labels)
+        return self.linear(x.float().mean((2, 3)), *([] if self.is_shared else [task_labels]))
 
     def _augmented(self, x: Tensor) -> Tensor:
         rows, columns = (torch.arange(32) + torch.randint(-3, 4, (2, len(x), 1))).clamp(0, 31)
@@ -104,13 +106,15 @@ class Schedule(SupervisedPlugin):
 class Peer:
     def __init__(self, arguments: argparse.Namespace, sequence: list[sequences.Task]) -> None:
         torch.manual_seed(arguments.seed)
-        self.classes = [np.unique(task.train.y) for task in sequence]
+        # FEMNIST's tasks have the same classes, so one head serves them better. PackNet could not protect it.
+        shared = 62 if arguments.benchmark == "femnist" and arguments.method != "packnet" else 0
+        self.classes = [np.arange(shared) if shared else np.unique(task.train.y) for task in sequence]
         data = [
             (_pictures(task.train.x), torch.tensor(np.searchsorted(classes, task.train.y)))
             for task, classes in zip(sequence, self.classes, strict=True)
         ]
         self.stream = tensors_benchmark(data, data, task_labels=range(len(data))).train_stream
-        network = Network(mirror=arguments.benchmark.startswith("cifar"))
+        network = Network(mirror=arguments.benchmark.startswith("cifar"), shared_classes=shared)
         epochs = arguments.epochs or EPOCHS[arguments.benchmark]
         # The first task fixes the normalisation, so it gets more weights. The others share the rest equally.
         pruned = [1 - arguments.first_share, *(1 - 1 / left for left in range(len(data), 1, -1))]

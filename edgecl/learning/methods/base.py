@@ -1,14 +1,14 @@
 """What a method decides about a lesson."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Iterator
+from collections.abc import Callable, Iterable, Sequence
 
 import numpy as np
 from torch import Tensor
 
 from edgecl.learning.draft import Draft
-from edgecl.learning.material import Material
-from edgecl.learning.trainer import Batch, Rule
+from edgecl.learning.material import Loan, Material
+from edgecl.learning.trainer import Rule
 from edgecl.learning.workbench import Workbench
 from edgecl.network.graph import Slice
 from edgecl.network.growth import Allotment, Counts
@@ -38,7 +38,6 @@ class Method(ABC):
     ) -> None:
         self.manifest, self.past, self.files = manifest, past, files
         self.material, self.bench, self.rng = material, bench, rng
-        self.classes = list(material.classes)  # that the trainer tells apart
         self.begin()
 
     @abstractmethod
@@ -65,8 +64,9 @@ class Method(ABC):
     def draft(self, offered: Counts) -> Draft:
         return self.bench.draft(offered, self.earlier, self.rng)
 
-    def batches(self, own: Iterator[Batch]) -> Iterator[Batch]:
-        return own
+    def loans(self, *, is_borrowing: bool) -> Sequence[Loan]:
+        """Other tasks' samples to train on too. A task that borrows takes their class names to mean what its own do."""
+        return ()
 
     def others(self, name: str, slice_id: str) -> Iterable[Task]:
         """The other tasks that change because the lesson on `name` has made this slice."""

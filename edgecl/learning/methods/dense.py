@@ -53,4 +53,6 @@ class Dense(Method):
                     last_channels=head.last_channels or self.earlier.filters[output.layer],
                 )
                 slices = tuple(slice_id if part == self._shared else part for part in task.slices)
-                yield msgspec.structs.replace(task, head=self.files.put_head(head), slices=slices)
+                yield msgspec.structs.replace(
+                    task, head=self.files.put_head(head), slices=slices, ancestors=task.lineage
+                )

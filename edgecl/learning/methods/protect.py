@@ -3,13 +3,16 @@
 Such a filter could only ever return to its anchor, so it is left out of the draft altogether.
 """
 
-from collections.abc import Callable, Iterable
+from collections import Counter
+from collections.abc import Callable, Iterable, Sequence
+from itertools import islice
 
 from torch import Tensor
 
 from edgecl.learning import kinship
 from edgecl.learning.consolidate import consolidate, importance
 from edgecl.learning.draft import Draft
+from edgecl.learning.material import Loan, loans
 from edgecl.learning.methods.base import Method
 from edgecl.learning.penalties import Sparsity, Stability
 from edgecl.learning.trainer import Rule
@@ -20,6 +23,7 @@ STABILITY = 0.6  # λ_s, for the filters of this task's earlier lessons
 WARM_PACE = 0.3
 WARM_STABILITY = 0.0
 READ = WARM = True
+MOST_LENDERS, LOANS_PER_CLASS, MOST_LENT_BYTES = 16, 10, 16 << 20
 
 
 class Protect(Method):
@@ -31,6 +35,13 @@ class Protect(Method):
         elif kin := kinship.closest(self.manifest, self.files, self.material, self.bench, self.rng):
             self.started_from, donor = kin
             self.reads, self._donor = (donor,) * READ, self.files.slice(donor) if WARM else None
+
+    def loans(self, *, is_borrowing: bool) -> Sequence[Loan]:
+        """From the task that it starts from, then the one that that started from, and so on."""
+        lenders = kinship.ancestry(self.manifest, self.started_from)[:MOST_LENDERS] if is_borrowing else []
+        wanted = Counter({name: LOANS_PER_CLASS for task in lenders for name in task.classes})
+        samples = (loan for task in lenders for loan in loans(self.files, task, wanted))
+        return list(islice(samples, MOST_LENT_BYTES // self.material.values.row_bytes))
 
     @property
     def weights_replaced(self) -> int:

@@ -5,22 +5,21 @@ earlier tasks used, and "<node>.owner" (k,), the place in the model of the task 
 """
 
 import math
+from collections import Counter
 from collections.abc import Iterable, Iterator, Sequence
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edgecl.learning.augment import warp
 from edgecl.learning.consolidate import consolidate, importance
 from edgecl.learning.draft import Draft
+from edgecl.learning.material import Loan, loans
 from edgecl.learning.methods import similarity
 from edgecl.learning.methods.dense import Dense
 from edgecl.learning.optimiser import as_rows
-from edgecl.learning.trainer import Batch, Rule, Step
+from edgecl.learning.trainer import Rule, Step
 from edgecl.network.graph import Node, Slice
-from edgecl.store.manifest import Task
 
 ENERGY = 0.97  # of a layer's input that the bases have to span
 MOST_PATCHES = 1024  # of each batch, for each node
@@ -39,19 +38,14 @@ class Stil(Dense):
             self.pace = PACE
             ranked = similarity.similar_tasks(self, self.earlier)
             self._similar = [place for place in ranked if place != self._place][:SIMILAR_TASKS]
-        replayed = [sample for place in self._similar for sample in self._replayed(tasks[place])]
-        self.classes += dict.fromkeys(label for _, label in replayed if label not in self.classes)
-        if replayed:  # classes of the same name count as one
-            self._replay = self.bench.inputs_of(np.stack([values for values, _ in replayed]))
-            self._labels = torch.tensor([self.classes.index(label) for _, label in replayed], device=self.bench.device)
 
-    def batches(self, own: Iterator[Batch]) -> Iterator[Batch]:
-        for x, labels in own:
-            if self._similar:  # as many as if they had joined the training set
-                count = min(len(x), math.ceil(len(x) * len(self._labels) / len(self.material.train)))
-                rows = torch.from_numpy(self.rng.integers(len(self._labels), size=count))
-                x, labels = torch.cat([x, warp(self._replay[rows], self.rng)]), torch.cat([labels, self._labels[rows]])
-            yield x, labels
+    def loans(self, *, is_borrowing: bool) -> Sequence[Loan]:
+        """5% of each class of the similar tasks, or what is kept of it."""
+        samples: list[Loan] = []
+        for task in (self.manifest.tasks[place] for place in self._similar):
+            shares = (math.ceil(REPLAYED_SHARE * count) for count in self.files.head(task.head).counts)
+            samples += loans(self.files, task, Counter(dict(zip(task.classes, shares, strict=True))))
+        return samples
 
     def rules(self, draft: Draft, steps: int) -> list[Rule]:
         if not self.earlier:
@@ -70,15 +64,6 @@ class Stil(Dense):
             tensors[f"{node.name}.basis"] = torch.cat([basis, added], dim=1).cpu().numpy()
             tensors[f"{node.name}.owner"] = F.pad(owner, (0, added.shape[1]), value=self._place).cpu().numpy()
         return Slice(piece.nodes, tensors)
-
-    def _replayed(self, task: Task) -> Iterator[tuple[np.typing.NDArray[np.generic], str]]:
-        """5% of each class, or what is kept of it."""
-        wanted = np.ceil(REPLAYED_SHARE * self.files.head(task.head).counts)
-        for kept in map(self.files.kept, task.kept):
-            for row in np.flatnonzero(~kept.is_check):
-                wanted[label := kept.labels[row]] -= 1
-                if wanted[label] >= 0:
-                    yield kept.values[row].copy(), task.classes[label]
 
 
 class Projection(Rule):

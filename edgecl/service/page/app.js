@@ -60,8 +60,9 @@ function draw(id, data, render) {
   drawn.set(id, key);
 }
 
-function showPrediction({ task, label, scores }) {
-  return make("div", { className: "row answer" }, make("span", {}, soft(`${task} `), make("strong", {}, label)), soft(percent(scores[label])));
+function showPrediction({ task, label, scores, known }) {
+  const verdict = make("span", {}, soft(`${task} `), make("strong", {}, known ? label : "unknown"));
+  return make("div", { className: "row answer" }, verdict, soft(known ? percent(scores[label]) : `(closest: ${label})`));
 }
 
 function showRecordings([recordings, busyTasks]) {

@@ -151,6 +151,17 @@ class Inbox:
             self._save(recordings=left, lessons=self._with(ended))
             self._sweep()
 
+    def forget(self, task: str) -> None:
+        """Its recordings, and every word of its lessons."""
+        with self.lock:
+            kept = {
+                kind: {number: one for number, one in getattr(self.journal, kind).items() if one.task != task}
+                for kind in ("recordings", "lessons")
+            }
+            self._save(**kept)
+            self._sweep()
+            durable.sync_folder(self.files.folder)
+
     def queue(self, task: str, *, is_replacing: bool, is_forced: bool, running: Lesson | None) -> Lesson:
         """Asking twice gives the same lesson, unless that one has started and there is more to learn."""
         with self.lock:

@@ -1,0 +1,39 @@
+"""One discriminant over the classes of several tasks, from what their heads store about the backbone's features.
+
+No task has seen another's samples, so their own scores cannot be compared. Class means can, under one covariance.
+"""
+
+from collections.abc import Mapping
+
+import numpy as np
+
+from edgecl.network.graph import Floats, Head
+
+RIDGE = 1.0  # in units of each feature's variance; it also stands in for the axes that are not stored
+LENGTH_PENALTY = 0.36  # 0.5 is right for exact means. Noise lengthens estimated ones, and they would lose too much
+
+Rivals = dict[str, tuple[Floats, Floats]]
+"""For each task, a weight (classes, features) and a bias, on the features that all their heads begin with."""
+
+
+def rivals(heads: Mapping[str, Head], backbone_taps: Mapping[str, int]) -> Rivals:
+    """Scaled as a head's logits are before sharpening. Empty for one task, or without a backbone."""
+    spreads = [head.spread for head in heads.values() if head.spread]
+    if len(heads) < 2 or not (spreads and backbone_taps):
+        return {}
+    deviation = np.sqrt(np.mean([spread.deviation**2 for spread in spreads], axis=0) * RIDGE)
+    axes = np.concatenate([spread.axes * (spread.deviation / deviation) for spread in spreads]) / len(spreads) ** 0.5
+    means = np.concatenate([head.means[:, : len(deviation)] for head in heads.values()]) / deviation
+    offsets = means - (centre := means.mean(0))
+    if len(axes) < len(deviation):  # Woodbury
+        weight = (
+            offsets - np.linalg.solve(axes @ axes.T + np.eye(len(axes), dtype=np.float32), axes @ offsets.T).T @ axes
+        )
+    else:
+        weight = np.linalg.solve(axes.T @ axes + np.eye(len(deviation), dtype=np.float32), offsets.T).T
+    lengths = (weight * offsets).sum(1)
+    scale = max(float(lengths.mean()), 1e-3)
+    weight, bias = weight / deviation / scale, -(LENGTH_PENALTY * lengths + weight @ centre) / scale
+    cuts = np.cumsum([len(head.bias) for head in heads.values()])[:-1]
+    parts = (np.split(array.astype(np.float32), cuts) for array in (weight, bias))
+    return dict(zip(heads, zip(*parts, strict=True), strict=True))

@@ -1,0 +1,97 @@
+"""Changes to one task that need no training. Each leaves every other task, and the task's slice, as they are."""
+
+from collections.abc import Callable, Iterator
+from dataclasses import replace
+
+import msgspec
+import numpy as np
+from numpy.typing import NDArray
+
+from edgecl.data.names import clean_name
+from edgecl.errors import InputError
+from edgecl.report import listing
+from edgecl.store.files import Kept, TensorFiles
+from edgecl.store.folder import Store
+from edgecl.store.manifest import Manifest, Task
+
+Flags = NDArray[np.bool_]
+
+
+def rename_class(store: Store, name: str, label: str, new_label: str) -> Manifest:
+    new_label = clean_name(new_label, "class")
+
+    def renamed(task: Task) -> Task:
+        index = _index(task, label)
+        if new_label in task.classes:
+            raise InputError(f"task {task.name!r} has a class {new_label!r} already.")
+        return msgspec.structs.replace(task, classes=(*task.classes[:index], new_label, *task.classes[index + 1 :]))
+
+    return _commit(store, name, renamed, f"rename {label} to {new_label} in")
+
+
+def remove_class(store: Store, name: str, label: str) -> Manifest:
+    def reduced(task: Task) -> Task:
+        return _with_classes(store.files, task, np.arange(len(task.classes)) != _index(task, label))
+
+    return _commit(store, name, reduced, f"remove {label} from")
+
+
+def without_lesson(files: TensorFiles, task: Task, lesson: int) -> Task:
+    """Without that lesson's kept samples, and without any class that only it taught.
+
+    The other classes that it touched get a count of 0, so that the next fit takes their means from what is left.
+    """
+    kept = [(part.labels, part.lessons, part.is_check) for part in map(files.kept, task.kept)]
+    if not any((lessons == lesson).any() for _, lessons, _ in kept):
+        left = sorted({int(number) for _, lessons, _ in kept for number in lessons})
+        raise InputError(f"task {task.name!r} keeps no samples of a lesson {lesson}; it has some of {left or 'none'}.")
+    labels, lessons, is_check = map(np.concatenate, zip(*kept, strict=True))
+    touched, remains = (
+        np.isin(range(len(task.classes)), labels[rows]) for rows in (lessons == lesson, (lessons != lesson) & ~is_check)
+    )
+    head = files.head(task.head)
+    uncounted = files.put_head(replace(head, counts=head.counts * ~touched))
+    task = msgspec.structs.replace(task, head=uncounted, ancestors=task.lineage)
+    return _with_classes(files, task, ~touched | remains, lambda part: part.lessons != lesson)
+
+
+def _with_classes(
+    files: TensorFiles, task: Task, stays: Flags, is_wanted: Callable[[Kept], Flags | bool] = lambda part: True
+) -> Task:
+    if stays.sum() < 2:
+        raise InputError(f"that would leave {task.name!r} with fewer than two classes; forget the whole task instead.")
+    head = files.head(task.head)
+    head = replace(head, **{part: getattr(head, part)[stays] for part in ("weight", "bias", "means", "counts")})
+
+    def parts() -> Iterator[tuple[str, int]]:
+        for part in map(files.kept, task.kept):
+            if (rows := stays[part.labels] & is_wanted(part)).any():
+                renumbered = (np.cumsum(stays) - 1)[part.labels[rows]]
+                yield (
+                    files.put_kept(Kept(part.values[rows], renumbered, part.lessons[rows], part.is_check[rows])),
+                    int(rows.sum()),
+                )
+
+    kept = dict(parts())
+    return msgspec.structs.replace(
+        task,
+        classes=tuple(label for label, is_staying in zip(task.classes, stays, strict=True) if is_staying),
+        head=files.put_head(head),
+        head_weights=head.weights,
+        kept=tuple(kept),
+        kept_samples=sum(kept.values()),
+    )
+
+
+def _index(task: Task, label: str) -> int:
+    if (label := clean_name(label, "class")) not in task.classes:
+        raise InputError(f"task {task.name!r} has no class {label!r}; it has {listing(task.classes, 20)}.")
+    return task.classes.index(label)
+
+
+def _commit(store: Store, name: str, change: Callable[[Task], Task], description: str) -> Manifest:
+    store.require_model()
+    with store.writing(), store.reading() as manifest:
+        (task,) = manifest.select(name)
+        changed = msgspec.structs.replace(change(task), ancestors=task.lineage)
+        return store.commit(manifest.with_changed([changed], {}), f"{description} {task.name}")

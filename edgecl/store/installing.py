@@ -1,0 +1,118 @@
+"""Add a pack's tasks to a model, as one new version or not at all."""
+
+from collections.abc import Callable
+from typing import IO
+
+from msgspec.structs import replace
+
+from edgecl.data.spec import InputSpec, Signals, takes_the_same
+from edgecl.errors import DamagedModelError, InputError
+from edgecl.report import listing
+from edgecl.results import Installation
+from edgecl.store import durable, packs
+from edgecl.store.folder import Store
+from edgecl.store.manifest import Manifest, Task
+from edgecl.store.vetting import vet
+
+
+def install(
+    store: Store,
+    file: IO[bytes],
+    name: object,
+    *,
+    is_replacing: bool,
+    fetch_backbone: Callable[[], object] | None = None,
+) -> Installation:
+    """`fetch_backbone` puts the usual backbone among the model's files, for a model that has to be created."""
+    with packs.opened(file, name) as pack, store.writing():
+        theirs, history = pack.manifest, store.history()
+        ours = history[-1] if history else theirs.with_tasks([], {})
+        _require_alike(ours, theirs)
+        is_manifest_lost = ours.version != max(store.versions(), default=ours.version) or bool(
+            store.versions() and not history
+        )
+        # Whatever else comes of it, since a file's name says what it has to hold.
+        repaired = [file_id for file_id in sorted(ours.files) if history and _take(store, pack, file_id)]
+        durable.sync_folder(store.files.folder)
+
+        fates = {task.name: _fate(ours.find(task.name), task, is_replacing=is_replacing) for task in theirs.tasks}
+        if diverged := [task for task, fate in fates.items() if fate == "diverged"]:
+            mended = f" {len(repaired)} damaged file(s) were repaired all the same." * bool(repaired)
+            raise InputError(
+                f"this model has its own {listing(diverged)}, taught differently. Pass --replace to overwrite that, "
+                f"or pack only the other tasks.{mended}"
+            )
+        taken = [task for task in theirs.tasks if fates[task.name] in ("added", "updated", "replaced")]
+        if taken and ours.method != "protect" and {task.name for task in ours.tasks} - {task.name for task in taken}:
+            raise InputError(
+                f"the tasks of a {ours.method} model share their filters, so a pack cannot join this one's."
+            )
+
+        after = ours.with_changed(taken, {part: theirs.slices[part] for task in taken for part in task.slices})
+        if after.weights > max(ours.weights, ours.max_weights):
+            raise InputError(f"with this pack the model would pass its limit of {ours.max_weights:,} weights.")
+        for file_id in sorted(after.files - (ours.files if history else set())):
+            _take(store, pack, file_id)
+            if file_id == theirs.backbone and file_id not in pack and fetch_backbone:
+                fetch_backbone()
+            if not _is_whole(store, file_id):
+                lacking = "its backbone; teach this model a task first, or install a whole model"
+                raise InputError(f"{name} lacks {lacking if file_id == theirs.backbone else 'one of its files'}.")
+        if taken or not history:
+            vet(theirs, taken, store.files)
+        if taken or is_manifest_lost:
+            after = store.commit(
+                replace(after, input=_widened(ours.input, theirs.input)),
+                f"install {', '.join(task.name for task in taken) or 'a backup'}"[:200],
+            )
+    return Installation(version=after.version, tasks=fates, repaired=len(repaired) + is_manifest_lost)
+
+
+def _fate(ours: Task | None, theirs: Task, *, is_replacing: bool) -> str:
+    if not ours:
+        return "added"
+    if ours.mark == theirs.mark:
+        return "updated" if theirs.kept and not ours.kept else "unchanged"
+    if ours.mark in theirs.ancestors:
+        return "updated"
+    if is_replacing:
+        return "replaced"
+    return "newer here" if theirs.mark in ours.ancestors else "diverged"
+
+
+def _require_alike(ours: Manifest, theirs: Manifest) -> None:
+    """Otherwise the task would not answer here as it did at home."""
+    if not takes_the_same(ours.input, theirs.input):
+        raise InputError(f"the pack takes {theirs.input}, and this model takes {ours.input}.")
+    if (ours.backbone, ours.method, ours.blueprint) != (theirs.backbone, theirs.method, theirs.blueprint):
+        raise InputError("the pack is from a model with another backbone or method than this one's.")
+    if (ours.input.mean, ours.input.std) != (theirs.input.mean, theirs.input.std):
+        raise InputError(
+            "the pack is from a model whose first lesson scaled the readings differently. Sensor models can exchange "
+            "tasks only if they began as one; install this pack into a new folder."
+        )
+
+
+def _widened(ours: InputSpec, theirs: InputSpec) -> InputSpec:
+    """So that the readings which the new tasks were taught on draw no warning."""
+    if not (isinstance(ours, Signals) and isinstance(theirs, Signals)):
+        return ours
+    low, high = tuple(map(min, ours.low, theirs.low)), tuple(map(max, ours.high, theirs.high))
+    levels = (*ours.levels, *theirs.levels)
+    return replace(ours, low=low, high=high, levels=(min(levels), max(levels)))
+
+
+def _take(store: Store, pack: packs.Reader, file_id: str) -> bool:
+    """Whether the file was wanting, and the pack had it."""
+    if file_id not in pack or _is_whole(store, file_id):
+        return False
+    durable.write(store.files.path(file_id), pack.read(file_id))
+    return True
+
+
+def _is_whole(store: Store, file_id: str) -> bool:
+    try:
+        store.files.verify(file_id)
+    except DamagedModelError:
+        return False
+    return True

@@ -1,0 +1,192 @@
+"""Packs: from robot to robot, as backups, and as untrusted input."""
+
+import hashlib
+import json
+import random
+import shutil
+import zipfile
+
+import numpy as np
+import pytest
+import safetensors.numpy
+
+from edgecl import InputError, Model
+from edgecl.store import envelope, packs
+from edgecl.store.folder import Store
+from tests.helpers import QUICK, contents, pictures, scores, tones
+from tests.serving import push, repeating
+
+X = pictures("shape", 2, seed=3)[0]
+
+
+@pytest.fixture
+def other(tmp_path):
+    (other := Model(tmp_path / "other")).learn("shape", pictures("shape", 8), **QUICK)
+    return other
+
+
+@pytest.fixture
+def pack(other, tmp_path):
+    other.pack(path := tmp_path / "shape.pack", tasks="shape", samples=True)
+    return path
+
+
+def test_two_robots_exchange_tasks_without_their_backbone(exports, backbone_file, tmp_path, cli):
+    one = Model(shutil.copytree(exports("pretrained").model.path, tmp_path / "one"))
+    (two := Model(tmp_path / "two")).learn(
+        "second", pictures("shape", 8), backbone=backbone_file, size=(48, 32), epochs=2
+    )
+    at_home = {"first": one.predict(X), "second": two.predict(X)}
+    for sender, task, receiver in ((one, "first", two), (two, "second", one)):
+        assert "no samples" in cli("pack", sender.path, path := tmp_path / task, "--task", task)[1]
+        assert path.stat().st_size < 5_000_000
+        assert f"'{task}': added" in cli("install", receiver.path, path)[1]
+    (three := Model(tmp_path / "three")).install(tmp_path / "first")
+    for robot, task in ((one, "first"), (one, "second"), (two, "first"), (two, "second"), (three, "first")):
+        assert robot.predict(X, tasks=task) == at_home[task]
+    assert two.learn("first", pictures(["cross"], 8), epochs=1).new_classes == ("cross",)
+
+
+def test_samples_go_in_only_when_asked(model, tmp_path):
+    with (store := Store(model.path)).reading() as manifest:
+        sample = store.files.kept(manifest.tasks[0].kept[0]).values[0].tobytes()
+    for is_asked in (False, True):
+        model.pack(path := tmp_path / "backup", samples=is_asked)
+        assert (sample in path.read_bytes()) == is_asked
+
+
+def test_an_update_is_taken_an_old_pack_is_not_and_a_rival_needs_replace(model, other, pack, tmp_path):
+    assert [model.install(pack).tasks["shape"] for _ in range(2)] == ["added", "unchanged"]
+    other.learn("shape", pictures("shape", 4, seed=1), epochs=1, force=True)
+    other.pack(newer := tmp_path / "newer")
+    assert [model.install(path).tasks["shape"] for path in (newer, pack)] == ["updated", "newer here"]
+
+    model.rename_class("shape", "disc", "coin")
+    other.rename_class("shape", "disc", "wheel")
+    other.pack(newer)
+    before = contents(model.path)
+    with pytest.raises(InputError, match=r"its own 'shape'.*--replace"):
+        model.install(newer)
+    assert contents(model.path) == before
+    assert model.install(newer, replace=True).tasks == {"shape": "replaced"}
+    assert model.predict(X, tasks="shape") == other.predict(X)
+
+
+def test_a_backup_repairs_files_and_manifests_and_keeps_later_lessons(model, tmp_path):
+    model.pack(backup := tmp_path / "backup", samples=True)
+    files, before = sorted((model.path / "tensors").iterdir()), scores(model, "colour", X)
+    model.learn("later", pictures("shape", 3), epochs=1)
+    files[0].unlink()
+    files[1].write_bytes(b"junk")
+    assert model.install(backup).repaired == 2
+    assert (model.status().damaged, len(model.status().tasks)) == ((), 2)
+    for path in (model.path / "versions").iterdir():
+        path.write_text("{")
+    assert model.install(backup).version == 3
+    assert (scores(model, "colour", X) == before).all()
+
+
+def test_a_pack_is_consistent_while_another_process_writes(model, tmp_path):
+    with Store(model.path).writing():
+        assert model.pack(tmp_path / "backup").version == 1
+
+
+def test_it_is_installed_through_the_api_without_a_failed_request(model, other, pack, serve):
+    service = serve()
+    with repeating(lambda: push(service, "red"), 0.002):
+        assert service.client.call("POST", "install", pack.read_bytes())["tasks"] == {"shape": "added"}
+        assert push(service, "red").keys() == {"colour", "shape"}
+    with pytest.raises(InputError, match="not written by"):
+        service.client.call("POST", "install", b"junk")
+
+
+def test_a_model_that_would_answer_differently_refuses_it(model, pack, tmp_path):
+    (larger := Model(tmp_path / "larger")).learn("colour", pictures("colour", 3, side=16), **QUICK)
+    with pytest.raises(InputError, match="12x12 pictures, and this model takes 16x16"):
+        larger.install(pack)
+    model.learn("colour", pictures("colour", 3), epochs=1, force=True, max_weights=model.status().weights + 50_000)
+    with pytest.raises(InputError, match="limit"):
+        model.install(pack)
+
+    robots = [Model(tmp_path / f"imu {seed}") for seed in range(3)]
+    for seed in range(2):
+        robots[seed].learn(f"task {seed}", tones(5, seed), epochs=1)
+    robots[0].pack(path := tmp_path / "imu.pack", tasks="task 0")
+    with pytest.raises(InputError, match="scaled the readings differently"):
+        robots[1].install(path)
+    robots[2].install(path)
+    assert robots[2].predict(tones(1)[0]) == robots[0].predict(tones(1)[0])
+
+
+def rewritten(pack, change_model=None, change_tensors=None, extra=(), compression=zipfile.ZIP_STORED):
+    """The pack as a faulty sender might write it, with every checksum right."""
+    with zipfile.ZipFile(pack) as archive:
+        members = {name: archive.read(name) for name in archive.namelist()}
+    text = json.dumps(json.loads(members.pop("manifest.json"))["model"])
+    for name in [*members] if change_tensors else ():
+        tensors, size = safetensors.numpy.load(members[name]), int.from_bytes(members[name][:8], "little")
+        if change_tensors(tensors):
+            content = safetensors.numpy.save(tensors, json.loads(members.pop(name)[8 : 8 + size])["__metadata__"])
+            members[f"{(digest := hashlib.sha256(content).hexdigest())}.safetensors"] = content
+            text = text.replace(name[:64], digest)
+    model = json.loads(text)
+    if change_model:
+        change_model(model)
+    with zipfile.ZipFile(path := pack.with_name("changed"), "w", compression) as archive:
+        for name, content in (members | {"manifest.json": envelope.seal(model, 2)} | dict(extra)).items():
+            archive.writestr(name, content)
+    return path
+
+
+def altering(name, change):
+    return lambda tensors: name in tensors and not tensors.update({name: change(tensors[name])})
+
+
+@pytest.mark.parametrize(
+    ("how", "cause"),
+    [
+        ({"compression": zipfile.ZIP_DEFLATED}, "compressed"),
+        ({"change_model": lambda model: model["tasks"][0].update(head="../../x")}, "head"),
+        ({"change_model": lambda model: model["tasks"][0].update(head=model["tasks"][0]["kept"][0])}, "not what"),
+        ({"change_model": lambda model: model["tasks"][0].update(name="a\x1b[2J")}, "control character"),
+        ({"change_model": lambda model: model["tasks"][0]["classes"].pop()}, "shape"),
+        ({"change_model": lambda model: model["tasks"][0].update(slices=[])}, "does not suit"),
+        ({"change_model": lambda model: [entry.update(weights=1) for entry in model["slices"].values()]}, "size"),
+        ({"change_model": lambda model: model["blueprint"]["nodes"][0].update(stride=2)}, "backbone|not one"),
+        ({"change_tensors": altering("bias", lambda bias: bias * np.nan)}, "NaN"),
+        ({"change_tensors": altering("weight", lambda weight: weight.astype(np.float64))}, "type"),
+        ({"change_tensors": altering("stem.var", lambda var: -var)}, "negative"),
+        ({"change_tensors": altering("labels", lambda labels: labels + 9)}, "no class"),
+    ],
+)
+def test_a_pack_that_is_not_what_it_says_changes_nothing(model, pack, tmp_path, how, cause):
+    path, before = rewritten(pack, **how), contents(model.path)
+    for receiver in (model, Model(tmp_path / "new")):
+        with pytest.raises(InputError, match=cause):
+            receiver.install(path)
+    assert contents(model.path) == before
+    assert not (tmp_path / "new").exists()
+
+
+def test_names_in_a_pack_are_never_paths_and_its_size_is_limited(model, pack, tmp_path, monkeypatch):
+    path = rewritten(pack, extra={"../escaped": b"x", "versions/00000009.json": b"x", str(tmp_path / "absolute"): b"x"})
+    assert model.install(path).version == 2
+    assert not [*tmp_path.glob("**/escaped"), *tmp_path.glob("absolute")]
+    monkeypatch.setattr(packs, "LARGEST_PACK", 1000)
+    with pytest.raises(InputError, match="over the limit"):
+        model.install(pack)
+
+
+def test_a_damaged_pack_is_refused_or_is_as_good_as_the_whole_one(model, other, pack):
+    whole, rng, before = pack.read_bytes(), random.Random(0), contents(model.path)
+    places = [rng.randrange(len(whole)) for _ in range(10)] + [len(whole) - rng.randrange(1, 500) for _ in range(60)]
+    for content in (b"", whole[:-30], *(whole[:at] + bytes([whole[at] ^ 255]) + whole[at + 1 :] for at in places)):
+        pack.write_bytes(content)
+        try:
+            model.install(pack)
+        except InputError:
+            assert contents(model.path) == before
+        else:
+            assert model.predict(X, tasks="shape") == other.predict(X)
+            model.forget("shape")
+            before = contents(model.path)

@@ -1,0 +1,74 @@
+"""A new task builds on a similar earlier one, at a cost that does not grow, and without touching it."""
+
+import shutil
+
+import numpy as np
+import pytest
+
+from edgecl import Model
+from edgecl.learning.workbench import Workbench
+from edgecl.runtime import Predictor
+from edgecl.store.folder import Store
+from tests.helpers import pictures, scores
+
+PROBES = pictures("arrow", 25, seed=9)
+
+
+@pytest.fixture(scope="module")
+def family_once(tmp_path_factory):
+    model = Model(tmp_path_factory.mktemp("family") / "robot")
+    model.learn("parent", pictures("arrow", 80), backbone="scratch", epochs=20)
+    assert model.learn("child", pictures("arrow", 5, seed=1), epochs=20).started_from == "parent"
+    return model.path
+
+
+@pytest.fixture
+def family(family_once, tmp_path):
+    return Model(shutil.copytree(family_once, tmp_path / "family"))
+
+
+def test_a_task_with_few_examples_gains_and_exports_with_what_it_reads(family, tmp_path):
+    (alone := Model(tmp_path / "alone")).learn("child", pictures("arrow", 5, seed=1), backbone="scratch", epochs=20)
+    assert family.evaluate("child", PROBES).accuracy > alone.evaluate("child", PROBES).accuracy + 0.25
+    family.export(path := tmp_path / "child.onnx", tasks="child")
+    assert np.allclose(scores(Predictor(path), "child", PROBES[0]), scores(family, "child", PROBES[0]), atol=1e-4)
+
+
+def test_an_unrelated_task_starts_afresh(family):
+    assert family.learn("colour", pictures("colour", 20), epochs=1).started_from is None
+
+
+def test_the_reader_is_untouched_when_its_donor_is_taught_more_replaced_or_forgotten(family):
+    before = scores(family, "child", PROBES[0])
+    family.learn("parent", pictures("arrow", 5, seed=2), epochs=2, force=True)
+    family.learn("parent", pictures("colour", 5), epochs=1, replace=True)
+    assert family.forget("parent").stays_for == ("child",)
+    assert (scores(family, "child", PROBES[0]) == before).all()
+    assert family.learn("child", pictures("arrow", 5, seed=3), epochs=2).accuracy > 0.5
+    family.forget("child")
+    assert not [*(family.path / "tensors").iterdir()]
+    assert all(layer.free == layer.filters for layer in family.status().layers)
+
+
+def test_only_a_shortlist_is_run_and_it_finds_an_old_relative(family, monkeypatch):
+    rng = np.random.default_rng(0)
+    for number in range(5):
+        family.learn(f"noise {number}", (rng.integers(0, 256, (8, 12, 12, 3), np.uint8), [0, 1] * 4), epochs=1)
+    runs, real = [], Workbench.frozen
+    monkeypatch.setattr(Workbench, "frozen", lambda *arguments: runs.append(1) or real(*arguments))
+    assert family.learn("late", pictures("arrow", 6, seed=4), epochs=1).started_from in ("parent", "child")
+    assert len(runs) <= 3
+    with Store(family.path).reading() as manifest:
+        assert max(len(task.slices) for task in manifest.tasks) == 2
+
+
+def test_borrowing_brings_the_classes_that_the_data_lacks_and_copies_no_sample(family, cli):
+    few = pictures(["left", "right", "up"], 6, seed=5)
+    assert "down" not in family.learn("plain", few, epochs=1).new_classes
+    family.forget("plain")
+    assert family.learn("site", few, epochs=20, borrow=True).new_classes == ("left", "right", "up", "down")
+    assert family.learn("site", pictures(["left"], 6, seed=6), epochs=10).lesson == 2
+    assert family.evaluate("site", PROBES).recall["down"] > 0.8
+    with Store(family.path).reading() as manifest:
+        assert manifest.find("site").kept_samples == 4 * 6
+    assert "no similar task" in family.learn("colour", pictures("colour", 20), epochs=1, borrow=True).warnings[0]
