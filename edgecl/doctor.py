@@ -31,7 +31,7 @@ PROBES = {
     **{module: f"{module}.__version__, []" for module in ("numpy", "onnx", "tensorrt", "cv2")},
     "cuda.bindings.runtime": "cuda.bindings.__version__, []",
 }
-OPTIONAL = {"tensorrt": "engines", "cuda.bindings.runtime": "engines", "cv2": "video files"}
+OPTIONAL = {"tensorrt": "engines", "cuda.bindings.runtime": "engines", "cv2": "video files and cameras"}
 JETSON_TORCH = "install NVIDIA's torch for this JetPack, and make the venv with --system-site-packages"
 
 

@@ -81,9 +81,10 @@ def test_with_infinite_lambdas_nothing_is_forgotten_and_with_none_status_shows_i
 
 
 def test_secl_grows_a_full_layer_and_lambda_e_holds_only_what_reads_the_added_filters(tmp_path, monkeypatch):
-    monkeypatch.setattr(gescl, "RESERVE", 0.7)
+    monkeypatch.setattr(gescl, "RESERVE", 0.8)
     monkeypatch.setattr(gescl, "STABILITY", 1e-9)
     monkeypatch.setattr(gescl, "EXPANSION", 1e9)
+    monkeypatch.setattr(gescl, "PLASTICITY", 0)
     monkeypatch.setattr("edgecl.learning.penalties.SPARSITY", 0)
     model = first_task(tmp_path / "robot", "secl")
     old = shared_slice(model).tensors["stage4.block2.inner.weight"]

@@ -1,5 +1,7 @@
 """When, and how hard, the two proximal steps press on a draft."""
 
+from collections.abc import Iterator
+
 import torch
 from torch import Tensor
 
@@ -14,6 +16,14 @@ SPARSITY = 6.0  # the thresholds of a whole lesson add up to at most this many t
 PRUNING_STARTS, PRUNING_ENDS = 0.15, 0.7  # the steps after that heal what pruning hurt
 FIT_TO_PRUNE = 0.9
 FEWEST_FILTERS = 8
+
+
+def free_groups(draft: Draft) -> Iterator[tuple[list[Tensor], float, int]]:
+    """For each layer that has free filters: their scales and shifts, ψ, and how many filters it inherited."""
+    for index, (layer, width) in enumerate(draft.widths.items()):
+        if (inherited := draft.inherited[layer]) < width:
+            parts = [part.detach()[inherited:] for part in draft.parts("scale", "shift", layer=layer)]
+            yield parts, 1 - 0.5 * index / (len(draft.widths) - 1), inherited  # ψ never reaches 0
 
 
 class Sparsity(Rule):
@@ -33,12 +43,7 @@ class Sparsity(Rule):
         self._least = least
         self._most = min(0.25, SPARSITY / (steps * (PRUNING_ENDS - PRUNING_STARTS)))
         self._fit: Tensor | float = 0.0
-        self._layers = []
-        for index, (layer, width) in enumerate(draft.widths.items()):
-            if (inherited := draft.inherited[layer]) < width:
-                parts = [part.detach()[inherited:] for part in draft.parts("scale", "shift", layer=layer)]
-                group_share = 1 - 0.5 * index / (len(draft.widths) - 1)  # ψ, which never reaches 0
-                self._layers.append(_FreeFilters(parts, group_share, inherited))
+        self._layers = [_FreeFilters(*layer) for layer in free_groups(draft)]
 
     def after(self, step: Step) -> None:
         self._fit = fit = 0.7 * self._fit + 0.3 * step.accuracy

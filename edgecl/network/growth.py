@@ -7,7 +7,7 @@ from typing import NamedTuple
 Counts = dict[str, int]
 """A number of filters for each layer, shallowest first."""
 
-RESERVE = 0.6  # the least τ
+RESERVE = 0.8  # what τ rises towards
 OVERSHOOT = 1.25  # β
 NARROWEST = 4  # filters that make a layer worth training
 
@@ -18,16 +18,16 @@ class Allotment(NamedTuple):
     is_limited: bool
 
 
-def reserve_share(depth: float, tasks: int, least: float = RESERVE) -> float:
+def reserve_share(depth: float, tasks: int, most: float = RESERVE) -> float:
     """τ: the share of f_init that should be free. It rises with depth (0 to 1) and with the task count."""
-    return least + 0.1 * depth + 0.1 * tasks / (tasks + 10)
+    return most * (6 + depth + tasks / (tasks + 10)) / 8
 
 
-def expand(initial: Mapping[str, int], free: Mapping[str, int], tasks: int, least: float = RESERVE) -> Counts:
+def expand(initial: Mapping[str, int], free: Mapping[str, int], tasks: int, most: float = RESERVE) -> Counts:
     """The pool after growth. A layer grows only if its free filters are below τ·f_init."""
     pool = {}
     for index, (layer, width) in enumerate(initial.items()):
-        shortfall = reserve_share(index / max(1, len(initial) - 1), tasks, least) * width - free[layer]
+        shortfall = reserve_share(index / max(1, len(initial) - 1), tasks, most) * width - free[layer]
         pool[layer] = free[layer] + max(0, math.ceil(OVERSHOOT * shortfall))
     return pool
 

@@ -45,14 +45,15 @@ def public(address: str) -> str:
 class Camera:
     def __init__(self, address: str) -> None:
         cv2, (backend, target), self._name = _opencv(), route(address), public(address)
-        limits = []
-        if backend != "CAP_V4L2":
-            milliseconds = int(1000 * LONGEST_READ_S)
-            limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 3 * milliseconds, cv2.CAP_PROP_READ_TIMEOUT_MSEC, milliseconds]
-        elif not Path(address).exists():
+        if backend == "CAP_V4L2" and not Path(address).exists():
             raise SensorError(f"{address} does not exist; is the camera plugged in?")
-        elif not os.access(address, os.R_OK | os.W_OK):
+        if backend == "CAP_V4L2" and not os.access(address, os.R_OK | os.W_OK):
             raise forbidden(address, "video")
+        # A back end refuses to open with a limit that it does not know. GStreamer's came in OpenCV 4.7.
+        version, milliseconds = tuple(map(int, cv2.__version__.split(".")[:2])), int(1000 * LONGEST_READ_S)
+        limits = [cv2.CAP_PROP_OPEN_TIMEOUT_MSEC, 3 * milliseconds, cv2.CAP_PROP_READ_TIMEOUT_MSEC, milliseconds]
+        if backend == "CAP_V4L2" or (backend == "CAP_GSTREAMER" and version < (4, 7)):
+            limits = []
         self._capture = cv2.VideoCapture(target, getattr(cv2, backend), limits)
         if not self._capture.isOpened():
             raise SensorError(f"cannot open {self._name}; it may be off, or in use by another program.")

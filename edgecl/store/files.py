@@ -115,4 +115,4 @@ def damaged(path: Path, reason: object) -> DamagedModelError:
     remedy = "`edgecl rollback` to a version without it"
     if path.suffix == SUFFIX:
         remedy += ", or teach its task again with --replace"
-    return DamagedModelError(f"{path} is damaged: {reason}. Restore it from a copy, or {remedy}.")
+    return DamagedModelError(f"{path} is damaged: {reason}. `edgecl install` a backup, or {remedy}.")

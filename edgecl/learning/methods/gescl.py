@@ -4,49 +4,66 @@ import torch
 
 from edgecl.learning.draft import Draft
 from edgecl.learning.methods.dense import Dense
-from edgecl.learning.optimiser import FILTER_RATE
-from edgecl.learning.penalties import Sparsity, Stability
-from edgecl.learning.proximal import shrink_groups
+from edgecl.learning.optimiser import ADAM_RATE, FILTER_RATE
+from edgecl.learning.penalties import Sparsity, Stability, free_groups
+from edgecl.learning.proximal import shrink_groups, sparsity_step
 from edgecl.learning.trainer import Rule, Step
 from edgecl.network import growth
 from edgecl.network.graph import is_local
 
-STABILITY = 8.0  # λ_s
-LEAST_SPARSITY = 0.3  # λ_p, as a share of the most that the steering gives
-EXPANSION = 2.0  # λ_e
-RESERVE = 0.05  # τ for the first layer of the first task
+STABILITY, PLASTICITY, EXPANSION = 30.0, 0.36, 2.0  # λ_s, λ_p and λ_e, in units of an optimiser's step
+RESERVE = 0.012  # τ; the deepest layer keeps nearly all that it is given, so more would swell the network
+FIRST_SCALE = 0.1  # of a free filter beside important ones, so that it has to earn its place
+FIRST_SPARSITY = 0.55  # so that even a hard first task leaves filters free
 
 
 class Gescl(Dense):
     """3.16: task loss + λ_s Σ Ω‖θ - θ_before‖ on important filters + λ_p (ψ‖θ‖₂ + ζ‖θ‖₁) on the others."""
 
     def rules(self, draft: Draft, steps: int) -> list[Rule]:
-        return [Sparsity(draft, steps, LEAST_SPARSITY), Stability(draft, STABILITY)]
+        if not self.earlier:  # a plain λ_p would shrink every filter alike, which normalisation undoes
+            return [Sparsity(draft, steps, least=FIRST_SPARSITY)]
+        return [Plasticity(draft), *self.anchors(draft)]
+
+    def anchors(self, draft: Draft) -> list[Rule]:
+        return [Stability(draft, STABILITY)]
 
 
-class Secl(Dense):
+class Secl(Gescl):
     """4.6: the same in a network that grows, + λ_e Σ ‖θ‖ on what important filters read from the added ones."""
 
     def pool(self) -> growth.Counts:
         manifest = self.manifest
         return growth.expand(manifest.blueprint.widths, manifest.free, len(manifest.tasks), RESERVE)
 
-    def rules(self, draft: Draft, steps: int) -> list[Rule]:
+    def anchors(self, draft: Draft) -> list[Rule]:
         before = {layer: self.manifest.filters(layer) for layer in draft.widths}
-        return [Sparsity(draft, steps, LEAST_SPARSITY), Stability(draft, STABILITY, before), Expansion(draft, before)]
+        return [Stability(draft, STABILITY, before), Expansion(draft, before)]
+
+
+class Plasticity(Rule):
+    """3.29, on each free filter's scale and shift."""
+
+    def __init__(self, draft: Draft) -> None:
+        self._layers = list(free_groups(draft))
+        for parts, _, _ in self._layers:
+            torch._foreach_mul_(parts, FIRST_SCALE)
+
+    def after(self, step: Step) -> None:
+        for parts, group_share, _ in self._layers:
+            groups = torch.stack(parts, dim=1)
+            threshold = groups.new_tensor(ADAM_RATE * step.pace * PLASTICITY * len(parts) ** 0.5)
+            torch._foreach_copy_(parts, sparsity_step(groups, threshold, group_share).unbind(1))
 
 
 class Expansion(Rule):
     """4.5 and its proximal step. `before` is each layer's width before it grew."""
 
     def __init__(self, draft: Draft, before: growth.Counts) -> None:
-        self._weights = [
-            draft.tensors[f"{node.name}.weight"].detach()[
-                : draft.inherited[node.layer], before[draft.layer_of[node.source]] :
-            ]
-            for node in draft.nodes
-            if is_local(node.source)
-        ]
+        self._weights = []
+        for node in (node for node in draft.nodes if is_local(node.source)):
+            important, first_added = draft.inherited[node.layer], before[draft.layer_of[node.source]]
+            self._weights.append(draft.tensors[f"{node.name}.weight"].detach()[:important, first_added:])
 
     def after(self, step: Step) -> None:
         for weights in filter(torch.numel, self._weights):

@@ -1,6 +1,7 @@
 """The default: SECL with λ_s and λ_e taken to infinity wherever another task depends on a filter.
 
 Such a filter could only ever return to its anchor, so it is left out of the draft altogether.
+A new task that is like an earlier one reads that task's slice, and its own starts as a copy.
 """
 
 from collections import Counter
@@ -20,9 +21,7 @@ from edgecl.network import growth
 from edgecl.network.graph import Slice
 
 STABILITY = 0.6  # λ_s, for the filters of this task's earlier lessons
-WARM_PACE = 0.3
-WARM_STABILITY = 0.0
-READ = WARM = True
+WARM_PACE = 0.3  # at the full rate, a few steps would wipe out what the slice started from
 MOST_LENDERS, LOANS_PER_CLASS, MOST_LENT_BYTES = 16, 10, 16 << 20
 
 
@@ -34,7 +33,7 @@ class Protect(Method):
             self.earlier = self.files.slice(own) if (own := self.manifest.own_slice(self.past)) else None
         elif kin := kinship.closest(self.manifest, self.files, self.material, self.bench, self.rng):
             self.started_from, donor = kin
-            self.reads, self._donor = (donor,) * READ, self.files.slice(donor) if WARM else None
+            self.reads, self._donor = (donor,), self.files.slice(donor)
 
     def loans(self, *, is_borrowing: bool) -> Sequence[Loan]:
         """From the task that it starts from, then the one that that started from, and so on."""
@@ -61,7 +60,7 @@ class Protect(Method):
         return allotment
 
     def rules(self, draft: Draft, steps: int) -> list[Rule]:
-        return [Sparsity(draft, steps), Stability(draft, STABILITY if self.past else WARM_STABILITY)]
+        return [Sparsity(draft, steps), Stability(draft, STABILITY if self.past else 0)]
 
     def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
         return consolidate(draft, importance(draft, survey))

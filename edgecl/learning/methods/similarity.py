@@ -5,6 +5,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edgecl.data.rows import Indices
 from edgecl.learning.draft import Draft
 from edgecl.learning.methods.base import Method
 from edgecl.learning.trainer import COSINE_SCALE, embed
@@ -37,7 +38,7 @@ def similar_tasks(method: Method, learned: Slice) -> list[int]:
     return sorted((place for place, share in shares.items() if share <= 1 - THRESHOLD), key=shares.__getitem__)
 
 
-def losses(network: Draft, x: Tensor, labels: np.typing.NDArray[np.int64]) -> Tensor:
+def losses(network: Draft, x: Tensor, labels: Indices) -> Tensor:
     """A new task has no head yet. So each sample is classified by the others, and its loss is 1 at chance."""
     vectors, is_same = embed(network, x).cpu(), torch.from_numpy(labels[:, None] == labels).fill_diagonal_(False)
     votes = F.softmax((2 * COSINE_SCALE * vectors @ vectors.T).fill_diagonal_(-torch.inf), dim=1)
@@ -53,7 +54,7 @@ def wasserstein(one: Tensor, other: Tensor) -> float:
     return float((shares[0] - shares[1]).abs() @ points.diff())
 
 
-def _in_pairs(labels: np.typing.NDArray[np.int64]) -> np.typing.NDArray[np.int64]:
+def _in_pairs(labels: Indices) -> Indices:
     """Up to SAMPLES rows of the largest classes, several of each, since one alone says nothing."""
     classes = np.argsort(-np.bincount(labels), kind="stable")[: SAMPLES // 4]
     return np.concatenate([np.flatnonzero(labels == label)[: SAMPLES // len(classes)] for label in classes])

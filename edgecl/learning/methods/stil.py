@@ -24,8 +24,7 @@ from edgecl.network.graph import Node, Slice
 ENERGY = 0.97  # of a layer's input that the bases have to span
 MOST_PATCHES = 1024  # of each batch, for each node
 SIMILAR_TASKS, REPLAYED_SHARE = 2, 0.05
-PACE = 0.3
-RELEASE = True
+PACE = 0.15  # after the first task
 
 
 class Stil(Dense):
@@ -50,8 +49,7 @@ class Stil(Dense):
     def rules(self, draft: Draft, steps: int) -> list[Rule]:
         if not self.earlier:
             return []
-        released = [self._place, *self._similar * RELEASE]
-        return [Projection(draft, released), *[Likeness(draft, self._similar)] * bool(self._similar)]
+        return [Projection(draft, self._place), *[Likeness(draft, self._similar)] * bool(self._similar)]
 
     def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
         """Every filter stays. Step 2.2 then extends the bases."""
@@ -69,15 +67,15 @@ class Stil(Dense):
 class Projection(Rule):
     """6 and 7: W = W_before·BBᵀ + W·(I - BBᵀ), and gradients likewise lose their part along B.
 
-    B leaves out the directions of `released` tasks. They are in the batches, so they can gain from this lesson.
+    B leaves out what the task at `place` added itself, so that a further lesson can change that.
     Normalisation is shared by all tasks, so it stays as the first left it.
     """
 
-    def __init__(self, draft: Draft, released: Sequence[int]) -> None:
+    def __init__(self, draft: Draft, place: int) -> None:
         self._rows = [as_rows(weight.detach()) for weight in draft.parts("weight")]
         self._before = [rows.clone() for rows in self._rows]
         stored = (_stored(draft, node) for node in draft.nodes)
-        self._bases = [basis[:, ~torch.isin(owner, owner.new_tensor(released))] for basis, owner in stored]
+        self._bases = [basis[:, owner != place] for basis, owner in stored]
         self._norms = [part.detach() for part in draft.parts("scale", "shift")]
         self._norms_before = [part.clone() for part in self._norms]
 
@@ -120,7 +118,8 @@ def new_directions(moments: Tensor, basis: Tensor) -> Tensor:
     outside = torch.eye(len(moments), device=moments.device) - basis @ basis.T
     energies, directions = torch.linalg.eigh(outside @ moments @ outside)  # the weakest first
     spared = int((energies.cumsum(0) <= (1 - ENERGY) * moments.trace()).sum())
-    return directions[:, max(spared, basis.shape[1]) :]  # type: ignore[no-any-return]
+    added: Tensor = directions[:, max(spared, basis.shape[1]) :]
+    return added
 
 
 def _stored(draft: Draft, node: Node) -> tuple[Tensor, Tensor]:
