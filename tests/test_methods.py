@@ -31,7 +31,7 @@ def first_task(path, method):
 
 
 def second_task(model):
-    return model.learn("arrow", pictures("arrow", 40), epochs=15)
+    return model.learn("arrow", pictures("arrow", 40), epochs=40)
 
 
 def shared_slice(model):

@@ -14,6 +14,7 @@ from edgecl.network.graph import is_local
 STABILITY, PLASTICITY, EXPANSION = 30.0, 0.36, 2.0  # λ_s, λ_p and λ_e, in units of an optimiser's step
 RESERVE = 0.012  # τ; the deepest layer keeps nearly all that it is given, so more would swell the network
 FIRST_SCALE = 0.1  # of a free filter beside important ones, so that it has to earn its place
+GRACE = 0.3  # of a lesson; until it has learned something, every free filter looks useless
 FIRST_SPARSITY = 0.55  # so that even a hard first task leaves filters free
 
 
@@ -50,7 +51,7 @@ class Plasticity(Rule):
             torch._foreach_mul_(parts, FIRST_SCALE)
 
     def after(self, step: Step) -> None:
-        for parts, group_share, _ in self._layers:
+        for parts, group_share, _ in self._layers if step.progress >= GRACE else ():
             groups = torch.stack(parts, dim=1)
             threshold = groups.new_tensor(ADAM_RATE * step.pace * PLASTICITY * len(parts) ** 0.5)
             torch._foreach_copy_(parts, sparsity_step(groups, threshold, group_share).unbind(1))
