@@ -13,7 +13,7 @@ from PIL import Image
 from edgecl import memory
 from edgecl.report import Report
 from edgecl.sensors.sensor import Frame
-from edgecl.service import learner, recorder, scheduler
+from edgecl.service import engines, learner, recorder, scheduler, supervisor
 from edgecl.service.conditions import Conditions
 from edgecl.service.config import Config, ModelConfig
 from edgecl.service.serving import Served
@@ -39,8 +39,9 @@ def running(station):
     with ExitStack() as cleanup:
 
         def start(**settings):
-            made = scheduler.Scheduler([station], Conditions(Config(thermometers="/nowhere", **settings)), 1)
-            (thread := threading.Thread(target=made.run, args=[stopping := threading.Event()])).start()
+            conditions, stopping = Conditions(Config(thermometers="/nowhere", **settings)), threading.Event()
+            made = scheduler.Scheduler([station], supervisor.Supervisor(conditions, 1, stopping))
+            (thread := threading.Thread(target=made.run)).start()
             cleanup.callback(thread.join)
             cleanup.callback(stopping.set)
             return lambda: made.as_json(station, station.inbox.journal.lessons[1])
@@ -103,8 +104,8 @@ def test_an_engine_is_built_afterwards_and_swapped_in(cuda, model, station, runn
             return learner._attempt(jobs[-1], Report())
 
     jobs = []
-    monkeypatch.setattr(scheduler, "has_tensorrt", lambda: True)
-    monkeypatch.setattr(scheduler, "Worker", lambda threads: InThisProcess(close=lambda: None))
+    monkeypatch.setattr(engines, "has_tensorrt", lambda: True)
+    monkeypatch.setattr(supervisor, "Worker", lambda threads: InThisProcess(close=lambda: None))
 
     (at_first,) = show(station, "red")
     running()

@@ -12,6 +12,7 @@ import numpy as np
 import pytest
 
 from edgecl import BusyError, DamagedModelError, EdgeclError, InputError, Model
+from edgecl.store import envelope
 from edgecl.store.folder import VERSIONS_KEPT, Store
 from tests.helpers import contents, pictures, scores
 
@@ -167,12 +168,17 @@ def test_a_newer_format_is_refused_untouched(model):
     assert contents(model.path) == before
 
 
-@pytest.mark.parametrize("name", ["pictures", "signals"])
-def test_format_1_opens_answers_and_learns_on(name, tmp_path):
-    """Never regenerate these fixtures: they stand for what users have stored."""
-    fixture = Path(__file__).parent / "format-1"
-    model, recorded = Model(shutil.copytree(fixture / name, tmp_path / name)), np.load(fixture / f"{name}.npz")
-    np.testing.assert_allclose(scores(model, "first", recorded["x"]), recorded["scores"], atol=1e-4)
-    assert model.learn("first", (recorded["x"], recorded["y"]), epochs=1, force=True).earlier.samples > 0
-    model.learn("second", (recorded["x"], recorded["y"]), epochs=1, max_weights=10**6)
-    assert tasks(model) == ["first", "second"]
+@pytest.mark.parametrize(
+    ("change", "fault"),
+    [
+        (lambda model: model["slices"].clear(), "a slice is not listed"),
+        (lambda model: model["free"].popitem(), "its layers do not match"),
+        (lambda model: model["tasks"].append(model["tasks"][0]), "listed twice"),
+    ],
+)
+def test_a_manifest_that_contradicts_itself_is_damaged_whatever_its_checksum(model, cli, change, fault):
+    path = model.path / "versions/00000001.json"
+    change(content := json.loads(path.read_text())["model"])
+    path.write_bytes(envelope.seal(content, 2))
+    code, _, err = cli("status", model.path)
+    assert (code, fault in err) == (1, True)

@@ -72,3 +72,9 @@ def test_borrowing_brings_the_classes_that_the_data_lacks_and_copies_no_sample(f
     with Store(family.path).reading() as manifest:
         assert manifest.find("site").kept_samples == 4 * 6
     assert "no similar task" in family.learn("colour", pictures("colour", 20), epochs=1, borrow=True).warnings[0]
+
+
+def test_forgetting_names_a_grandchild_even_after_the_child_is_gone(family):
+    assert family.learn("grandchild", pictures("arrow", 5, seed=7), epochs=2).started_from == "child"
+    assert family.forget("child").stays_for == ("grandchild",)
+    assert family.forget("parent").stays_for == ("grandchild",)

@@ -84,6 +84,8 @@ class _Attempt:
         self.method = METHODS[manifest.method](manifest, self.past, teacher.files, material, bench, self.rng)
         self.is_borrowing = teacher.options.borrow or bool(self.past and self.past.borrows)
         loans = self.method.loans(is_borrowing=self.is_borrowing)
+        if self.is_borrowing and not teacher.options.borrow:  # a class that was removed must not come back unasked
+            loans = [loan for loan in loans if loan[1] in material.classes]
         if teacher.options.borrow and not loans:
             teacher.report.warn("there is no similar task with kept samples to borrow from")
         material.lend(loans, is_borrowing=self.is_borrowing)

@@ -23,6 +23,7 @@ from edgecl.service import api, config, systemd
 from edgecl.service.conditions import LEARNER_BYTES, Conditions
 from edgecl.service.scheduler import Scheduler
 from edgecl.service.station import Station
+from edgecl.service.supervisor import Supervisor
 from edgecl.units import MIB, parse_bytes, show_bytes
 
 TICK_S = 0.1
@@ -47,20 +48,19 @@ class Daemon:
         cores = len(os.sched_getaffinity(0))
         predicting = max(1, cores // 3)  # and the learner gets the others, so that neither waits for a core
         self.stations = {name: self._open(name, predicting, cleanup) for name in self.config.models}
-        self.conditions = Conditions(self.config)
-        self.scheduler = Scheduler(list(self.stations.values()), self.conditions, max(1, cores - predicting))
+        self.conditions, self.stopping = Conditions(self.config), threading.Event()
+        self._supervisor = Supervisor(self.conditions, max(1, cores - predicting), self.stopping)
+        self.scheduler = Scheduler(list(self.stations.values()), self._supervisor)
         if self.conditions.budget and self.conditions.budget < (least := self.scheduler.reserved_bytes + LEARNER_BYTES):
             smallest = show_bytes((least // (64 * MIB) + 2) * 64 * MIB)
             raise InputError(f"{path}: memory: it is too small for these models and a lesson; {smallest} works.")
-        self.stopping = threading.Event()
         self._beats: dict[str, float] = {}
         self._logged: dict[str, float] = {}
         self._crashed: str | None = None
 
     async def run(self) -> None:
-        if threading.current_thread() is threading.main_thread():
-            for number in (signal.SIGTERM, signal.SIGINT):
-                asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
+        for number in (signal.SIGTERM, signal.SIGINT):
+            asyncio.get_running_loop().add_signal_handler(number, self.stopping.set)
         async with AsyncExitStack() as cleanup:
             await cleanup.enter_async_context(api.listening(self))
             cleanup.push_async_callback(asyncio.to_thread, self._join, self._start_threads())
@@ -77,7 +77,7 @@ class Daemon:
         log.info("stopped")
 
     def as_json(self) -> dict[str, Any]:
-        worker, models = self.scheduler.worker, []
+        worker, models = self._supervisor.worker, []
         for station in self.stations.values():
             lessons = [self.scheduler.as_json(station, lesson) for lesson in station.inbox.journal.lessons.values()]
             models.append(station.as_json() | {"lessons": lessons})
@@ -102,7 +102,7 @@ class Daemon:
         return station
 
     def _start_threads(self) -> list[threading.Thread]:
-        loops: dict[str, Callable[[], None]] = {"scheduler": partial(self.scheduler.run, self.stopping)}
+        loops: dict[str, Callable[[], None]] = {"scheduler": self.scheduler.run}
         for name, station in self.stations.items():
             loops[f"{name} loader"] = partial(self._keep_loaded, station)
             if not station.config.push:
@@ -138,7 +138,7 @@ class Daemon:
 
     async def _watch(self) -> None:
         """The watchdog is fed only while every source and predictor is going round its loop."""
-        period, fed_at, started = systemd.watchdog_s(), 0.0, time.monotonic()
+        period, fed_at, logged_at = systemd.watchdog_s(), 0.0, time.monotonic()
         while not self.stopping.is_set():
             now = time.monotonic()
             stuck = [name for name, beat in list(self._beats.items()) if now - beat > STUCK_S]
@@ -147,8 +147,8 @@ class Daemon:
                 fed_at = now
             for station in self.stations.values():
                 station.recorder.tick()
-            if now - started >= 1:
-                started = now
+            if now - logged_at >= 1:
+                logged_at = now
                 warnings = [f"{name}: {text}" for name, station in self.stations.items() for text in station.warnings]
                 self._log_new([*warnings, *(f"{name} is stuck" for name in stuck)], now)
             await asyncio.sleep(TICK_S)

@@ -73,8 +73,8 @@ class Serving:
 
     def refresh(self) -> None:
         """Cheap when nothing has changed. Whatever fails, what was served before goes on being served."""
+        erasure.finish(self.store, self._inbox)
         with self._lock:
-            erasure.finish(self.store, self._inbox)
             state = (self._signature(), self.selection)
             if state == self._seen and not (self.served.problems and time.monotonic() >= self._retry_at):
                 return

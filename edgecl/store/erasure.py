@@ -10,7 +10,7 @@ from contextlib import closing, suppress
 import msgspec
 from msgspec.structs import replace
 
-from edgecl.errors import BusyError, DamagedModelError, InputError
+from edgecl.errors import BusyError, DamagedModelError, EdgeclError, InputError
 from edgecl.results import Forgotten
 from edgecl.store import durable, envelope
 from edgecl.store.folder import Store
@@ -39,8 +39,12 @@ def forget(store: Store, name: str) -> Forgotten:
         clean = {old.version for old in store.history() if not old.find(task.name)}
         holding = tuple(version for version in store.versions() if version not in clean)
         _write(store, Erasure(version=manifest.version + 1, versions=holding, task=task.name))
-        rest = manifest.with_tasks((other for other in manifest.tasks if other is not task), {})
-        after = store.commit(rest, f"forget {task.name}")
+        rest = (
+            replace(other, started_from=task.started_from) if other.started_from == task.name else other
+            for other in manifest.tasks
+            if other is not task
+        )
+        after = store.commit(manifest.with_tasks(rest, {}), f"forget {task.name}")
     return Forgotten(
         task=task.name,
         version=after.version,
@@ -76,7 +80,7 @@ def finish(store: Store, inbox: Inbox | None = None) -> None:
     """As far as that is possible now, and without waiting. A running daemon passes its own inbox."""
     if not store.erasing.exists():
         return
-    with suppress(BusyError, OSError), store.writing():
+    with suppress(EdgeclError, OSError), store.writing():
         erasure = _read(store)
         if erasure and _was_committed(store, erasure):
             is_gone = store.delete(erasure.versions)

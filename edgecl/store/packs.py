@@ -6,7 +6,7 @@ It is a ZIP file without compression that holds "manifest.json" and a "<sha256>.
 import hashlib
 import io
 import zipfile
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Sequence
 from contextlib import contextmanager
 from pathlib import Path
 from typing import IO
@@ -19,7 +19,7 @@ from edgecl.results import Pack
 from edgecl.store import durable
 from edgecl.store.files import SUFFIX
 from edgecl.store.folder import Store
-from edgecl.store.manifest import Manifest, decode, encode
+from edgecl.store.manifest import Manifest, Task, decode, encode
 from edgecl.units import MIB, show_bytes
 
 MANIFEST = "manifest.json"
@@ -33,9 +33,7 @@ def pack(store: Store, path: Path, names: str | Iterable[str] | None, *, with_sa
         if names is not None and manifest.method != "protect":
             raise InputError(f"the tasks of a {manifest.method} model share their filters, so it is only packed whole.")
         tasks = manifest.select(names)
-        packed = manifest.with_tasks(
-            (task if with_samples else replace(task, kept=(), kept_samples=0) for task in tasks), {}
-        )
+        packed = replace(manifest, change="").with_tasks(_for_travel(tasks, with_samples=with_samples), {})
         file_ids = packed.files - {
             manifest.backbone if names is not None and isinstance(manifest.input, Pictures) else None
         }
@@ -56,6 +54,14 @@ def pack(store: Store, path: Path, names: str | Iterable[str] | None, *, with_sa
         bytes=path.stat().st_size,
         samples=sum(task.kept_samples for task in packed.tasks),
     )
+
+
+def _for_travel(tasks: Sequence[Task], *, with_samples: bool) -> Iterator[Task]:
+    """Elsewhere, the name of a task that stays behind may mean another."""
+    names = {task.name for task in tasks}
+    for task in tasks:
+        task = task if task.started_from in names else replace(task, started_from=None)
+        yield task if with_samples else replace(task, kept=(), kept_samples=0)
 
 
 class Reader:

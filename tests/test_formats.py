@@ -1,0 +1,35 @@
+"""What users have stored with a release still opens. Never regenerate these fixtures."""
+
+import shutil
+from pathlib import Path
+
+import numpy as np
+import pytest
+
+from edgecl import Model
+from tests.helpers import scores
+
+HERE = Path(__file__).parent
+
+
+@pytest.mark.parametrize("name", ["format-1/pictures", "format-1/signals", "format-2/pictures", "format-2/shared"])
+def test_a_model_opens_answers_and_learns_on(name, tmp_path):
+    model, recorded = Model(shutil.copytree(HERE / name, tmp_path / "robot")), np.load(HERE / f"{name}.npz")
+    np.testing.assert_allclose(scores(model, "first", recorded["x"]), recorded["scores"], atol=1e-4)
+    if "familiarity" in recorded:
+        familiarity = [answer.familiarity for answer in model.predict(recorded["x"], tasks="first")]
+        np.testing.assert_allclose(familiarity, recorded["familiarity"], atol=1e-3)
+    assert model.learn("first", (recorded["x"], recorded["y"]), epochs=1, force=True).earlier.samples > 0
+    model.learn("second", (recorded["x"], recorded["y"]), epochs=1, max_weights=10**6)
+    assert model.status().tasks[-1].name == "second"
+
+
+def test_a_pack_installs(tmp_path):
+    (model := Model(tmp_path / "robot")).install(HERE / "format-2/first.pack")
+    recorded = np.load(HERE / "format-2/pictures.npz")
+    np.testing.assert_allclose(scores(model, "first", recorded["x"]), recorded["scores"], atol=1e-4)
+
+
+def test_the_daemon_learns_what_was_waiting(tmp_path, serve):
+    shutil.copytree(HERE / "format-2/pictures", tmp_path / "robot")
+    assert serve({"push": "pictures", "epochs": 1, "max_weights": 10**6}).lesson(1)["outcome"]["learned"] == {"up": 3}
