@@ -148,7 +148,8 @@ class Model(Answering):
         """Drop the kept samples of a task's mislabelled lesson, and teach it again on those of all its others."""
         from edgecl.learning.course import learn
 
-        self._store.require_model()
+        with (store := self._store).reading() as manifest:  # to refuse at once, and in the right words
+            editing.lesson_samples(store.files, manifest.select(task)[0], lesson)
         self._loaded, options = None, Options(dropped_lesson=lesson, force=True, device=self.device)
         return learn(self._store, clean_name(task, "task"), None, options, Report(self.progress))
 

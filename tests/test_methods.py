@@ -131,7 +131,7 @@ def test_the_wasserstein_distance_is_scipys(seed):
 
 def test_stil_replays_a_similar_task_and_not_an_unrelated_one(tmp_path, monkeypatch):
     replayed, real = [], stil.Stil.loans
-    monkeypatch.setattr(stil.Stil, "loans", lambda self, **how: replayed.append(real(self, **how)) or replayed[-1])
+    monkeypatch.setattr(stil.Stil, "loans", lambda self: replayed.append(real(self)) or replayed[-1])
     model = Model(tmp_path / "robot")
     model.learn("arrow", pictures("arrow", 60), backbone="scratch", method="stil", epochs=25)
     model.learn("arrow again", pictures("arrow", 12, seed=1), epochs=2)

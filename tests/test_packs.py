@@ -86,6 +86,13 @@ def test_a_backup_repairs_files_and_manifests_and_keeps_later_lessons(model, tmp
     assert (scores(model, "colour", X) == before).all()
 
 
+def test_a_pack_overwrites_only_a_pack(model, tmp_path):
+    (path := tmp_path / "robot.onnx").write_bytes(b"precious")
+    with pytest.raises(InputError, match="is not a pack"):
+        model.pack(path)
+    assert path.read_bytes() == b"precious"
+
+
 def test_a_pack_is_consistent_while_another_process_writes(model, tmp_path):
     with Store(model.path).writing():
         assert model.pack(tmp_path / "backup").version == 1

@@ -47,6 +47,14 @@ def reading(sequence, *values):
         ("", "ax:{},ay:{},az:{}\n", ("ax", "ay", "az")),
         ("", "a1={} a2={} a3={}\n", ("a1", "a2", "a3")),
         ("", "Acceleration X: {}, Y: {}, Z: {} m/s^2\n", ("X", "Y", "Z")),
+        ("", '{{"ax":{},"ay":{},"az":{}}}\n', ("ax", "ay", "az")),
+        ("", "X = {}\nY = {}\nZ = {}\n-----\n", ("X", "Y", "Z")),
+        ("", "Accel X: {} Gyro X: {} Y: {}\n", ("Accel X", "Gyro X", "Gyro Y")),
+        (
+            "Temperature: 21.5 degC\n",
+            "Acceleration X: {} m/s^2\nRotation X: {} rad/s\nTemperature: {} degC\n\n",
+            ("Acceleration X", "Rotation X", "Temperature"),
+        ),
         ("", "t: {}°C h: {}% p: {}hPa\n", ("t", "h", "p")),
     ],
 )
@@ -77,6 +85,12 @@ def test_a_bad_line_is_dropped_and_only_several_make_a_gap(bad):
     (after_one,), (after_three,) = (decoder.feed(bad * count + b"5,6\n") for count in (1, 3))
     assert rows([after_one, after_three]) == [[5, 6]] * 2
     assert (after_one.follows, after_three.follows, counts["noise"]) == (True, False, 4)
+
+
+def test_a_reading_of_several_lines_is_dropped_whole_if_one_is_garbled():
+    decoder = LineDecoder(Counter())
+    decoder.feed(b"\n" + b"a:1\nb:2\nc:3\n" * 3)
+    assert rows(decoder.feed(b"a:4\nb:\xff\nc:6\na:7\nbattery 3.7\nb:8\nc:9\n")) == [[7, 8, 9]]
 
 
 def test_new_firmware_with_other_columns_takes_over():

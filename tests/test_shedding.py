@@ -137,9 +137,15 @@ def test_a_mislabelled_lesson_is_dropped_and_the_later_one_stays(tmp_path, cli):
     assert model.learn("tone", tones(20, 2, periods=periods[2:]), epochs=3, force=True).lesson == 3
     assert model.evaluate("tone", tones(9, 3, periods=periods)).accuracy < 0.7
 
-    assert cli("forget", model.path, "tone", "--lesson", 2)[0] == 0
+    assert "samples of 'fast', 'slow', 'typo'?" in cli("forget", model.path, "tone", "--lesson", 2)[2]
+    assert "removed 'typo'" in cli("forget", model.path, "tone", "--lesson", 2, "--yes")[2]
     assert model.status().tasks[0].classes == ("fast", "slow", "late")
     assert model.evaluate("tone", tones(9, 3, periods=periods)).accuracy == 1
     with (store := Store(model.path)).reading() as manifest:
         assert np.unique(store.files.kept(*manifest.tasks[0].kept).lessons).tolist() == [1, 3]
-    assert "some of [1, 3]" in cli("forget", model.path, "tone", "--lesson", 2)[2]
+    assert "only of 1, 3" in cli("forget", model.path, "tone", "--lesson", 2)[2]
+
+
+def test_the_only_lesson_that_left_samples_cannot_be_dropped(model):
+    with pytest.raises(InputError, match="no samples of any other lesson"):
+        model.drop_lesson("colour", 1)

@@ -9,7 +9,7 @@ from edgecl import Model
 from edgecl.learning.workbench import Workbench
 from edgecl.runtime import Predictor
 from edgecl.store.folder import Store
-from tests.helpers import pictures, scores
+from tests.helpers import pictures, scores, tones
 
 PROBES = pictures("arrow", 25, seed=9)
 
@@ -78,3 +78,10 @@ def test_forgetting_names_a_grandchild_even_after_the_child_is_gone(family):
     assert family.learn("grandchild", pictures("arrow", 5, seed=7), epochs=2).started_from == "child"
     assert family.forget("child").stays_for == ("grandchild",)
     assert family.forget("parent").stays_for == ("grandchild",)
+
+
+def test_borrowing_needs_no_useful_slice(tmp_path):
+    model = Model(tmp_path / "imu")
+    model.learn("here", tones(20, periods=(("fast", 4), ("slow", 16), ("middle", 8))), epochs=1)
+    assert model.learn("there", tones(20, 1), epochs=1, borrow=True).new_classes == ("fast", "slow", "middle")
+    assert model.evaluate("there", tones(5, 2, periods=(("middle", 8),))).accuracy == 1

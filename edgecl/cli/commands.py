@@ -13,7 +13,7 @@ from edgecl.loading import load
 from edgecl.model import Model
 from edgecl.report import Progress
 from edgecl.results import Result
-from edgecl.store import erasure
+from edgecl.store import editing, erasure
 from edgecl.store.folder import Store
 
 R = TypeVar("R", bound=Result)
@@ -66,17 +66,24 @@ def _rollback(arguments: Namespace, progress: Progress | None) -> None:
 
 
 def _forget(arguments: Namespace, progress: Progress | None) -> None:
-    model = _model(arguments, progress)
+    model, lesson = _model(arguments, progress), arguments.lesson
     if arguments.label is not None:
         _show(arguments, model.remove_class(arguments.task, arguments.label), text.version)
-    elif arguments.lesson is not None:
-        _show(arguments, model.drop_lesson(arguments.task, arguments.lesson), text.lesson)
-    else:
-        if not arguments.yes:
-            with Store(model.path).reading() as manifest:
-                task = erasure.removable(manifest, arguments.task)
-            console.confirm(text.forgetting(task.name, erasure.heirs(manifest, task)))
+        return
+    with (store := Store(model.path)).reading() as manifest:
+        if lesson is None:
+            task = erasure.removable(manifest, arguments.task)
+            question = text.forgetting(task.name, erasure.heirs(manifest, task))
+        else:
+            question = text.dropping(
+                lesson, editing.lesson_samples(store.files, manifest.select(arguments.task)[0], lesson)
+            )
+    if not arguments.yes:
+        console.confirm(question)
+    if lesson is None:
         _show(arguments, model.forget(arguments.task), text.forgotten)
+    else:
+        _show(arguments, model.drop_lesson(arguments.task, lesson), text.lesson)
 
 
 def _rename(arguments: Namespace, progress: Progress | None) -> None:

@@ -16,7 +16,7 @@ def error(message: object) -> None:
 def confirm(question: str) -> None:
     """Raises unless the answer is yes."""
     if not sys.stdin.isatty():
-        raise InputError("there is no terminal to ask on; pass --yes to go ahead.")
+        raise InputError(f"{question} There is no terminal to ask on; pass --yes to go ahead.")
     print(f"{question} [y/N] ", end="", file=sys.stderr, flush=True)
     if sys.stdin.readline().strip().lower() not in ("y", "yes"):
         raise EdgeclError("nothing was changed.")

@@ -31,6 +31,8 @@ class Teaching:
     def record(self) -> None:
         asked = self._arguments
         seconds = asked.seconds if asked.seconds is not None else LONGEST_S if asked.samples else 5
+        if not 0 < seconds <= LONGEST_S or (asked.samples is not None and asked.samples < 1):
+            raise InputError(f"--seconds must be above 0 and at most {LONGEST_S}, and --samples 1 or more.")
         order = {"task": asked.task, "label": asked.label, "seconds": seconds, "samples": asked.samples}
         take, started = self._daemon.call("POST", "recording", order), time.monotonic()
         try:
@@ -65,7 +67,10 @@ class Teaching:
         self._follow(self._daemon.call("GET", f"lessons/{self._lesson_number()}"))
 
     def cancel(self) -> None:
-        self._show(self._daemon.call("DELETE", f"lessons/{self._lesson_number()}"), _lesson)
+        lesson = self._daemon.call("DELETE", f"lessons/{self._lesson_number()}")
+        if lesson["state"] != "cancelled":
+            raise InputError(f"there is nothing to cancel. {next(_lesson(lesson))}")
+        self._show(lesson, _lesson)
 
     def discard(self) -> None:
         answer = self._daemon.call("DELETE", f"recordings/{self._arguments.recording}")
@@ -90,7 +95,8 @@ class Teaching:
             return int(self._arguments.lesson)
         if not (lessons := self._daemon.model_status()["lessons"]):
             raise InputError("there are no lessons yet.")
-        return int(next((one for one in lessons if one["state"] in ("running", "paused")), lessons[-1])["id"])
+        urgency = {"running": 3, "paused": 3, "queued": 2, "waiting": 1}
+        return int(max(lessons, key=lambda lesson: (urgency.get(lesson["state"], 0), lesson["id"]))["id"])
 
     def _follow(self, lesson: Any) -> None:
         """Until it ends, or waits for the user. Ctrl-C leaves it running."""
@@ -104,7 +110,11 @@ class Teaching:
             time.sleep(POLL_S)
             lesson = self._daemon.call("GET", f"lessons/{lesson['id']}")
         if lesson["state"] == "failed":
-            raise EdgeclError(f"lesson {lesson['id']} failed, and its recordings are kept: {lesson['message']}")
+            raise EdgeclError(
+                f"lesson {lesson['id']} failed: {lesson['message']} Its recordings are kept "
+                f"({', '.join(map(str, lesson['recordings']))}): remove a wrong one with `edgecl teach discard N`, "
+                "and try again with `edgecl teach learn TASK`, which takes --force."
+            )
         for warning in lesson["outcome"]["warnings"] if lesson["outcome"] else ():
             log.warning("%s", warning)
         if lesson["outcome"] and lesson["task"] not in self._daemon.model_status()["active"]:
@@ -131,6 +141,8 @@ def _lesson(lesson: Any) -> Iterator[str]:
 
 def _lesson_in_full(lesson: Any) -> Iterator[str]:
     yield from _lesson(lesson)
+    if lesson["outcome"] and (number := lesson["outcome"]["lesson"] or 0) > 1:
+        yield f"If it was mislabelled: edgecl rollback, or later edgecl forget MODEL TASK --lesson {number}"
     if (outcome := lesson["outcome"]) and (recall := outcome["recall"]):
         rows = [(label, f"{share:.1%}", str(outcome["learned"].get(label, 0))) for label, share in recall.items()]
         yield from text.table("<>>", ("class", "held-out recall", "new samples"), rows)
@@ -154,6 +166,8 @@ def _status(status: Any) -> Iterator[str]:
             lines.append(f"Active on {model['device']}: {listing(model['active'], 40)}")
         if counts := [f"{cause} {count}" for cause, count in model["counts"].items() if count]:
             lines.append(f"Counted: {', '.join(counts)}")
+        if (take := model["recording"]) and not take["ended"]:
+            lines.append(f"Now recording {take['label']!r} for {take['task']!r}.")
         lines += [f"Warning: {warning}" for warning in model["warnings"]]
         for key, show in (("predictions", _prediction), ("recordings", _recording), ("lessons", _lesson)):
             lines += [line for entry in model[key] for line in show(entry)]

@@ -142,6 +142,12 @@ def forgetting(task: str, heirs: Sequence[str]) -> str:
     return f"{_stays(heirs)}Erase {task!r}, its samples and every version that has it? No rollback can undo this."
 
 
+def dropping(lesson: int, samples: Mapping[str, int]) -> str:
+    return (
+        f"Drop the task's lesson {lesson}, of which it keeps {sum(samples.values())} samples of {listing(samples, 20)}?"
+    )
+
+
 def forgotten(result: Forgotten) -> Iterator[str]:
     freed = f"{sum(result.freed.values())} filters are free again"
     yield f"Forgot {result.task!r}: version {result.version}. Erased {len(result.erased_versions)} version(s); {freed}."
@@ -151,7 +157,8 @@ def forgotten(result: Forgotten) -> Iterator[str]:
 
 
 def _stays(heirs: Sequence[str]) -> str:
-    return f"Its filters stay in the model, since these tasks build on them: {listing(heirs)}. " if heirs else ""
+    stays = "the filters that they read, and all that they learned from it, stay in the model"
+    return f"Other tasks build on it ({listing(heirs)}), so {stays}. " if heirs else ""
 
 
 def pack(result: Pack) -> Iterator[str]:

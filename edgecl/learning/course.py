@@ -93,7 +93,7 @@ def _open(store: Store, name: str, data: Data, options: Options, report: Report)
         with store.reading() as manifest:
             founding.require_match(manifest, options, store.files)
         if options.dropped_lesson:
-            task = editing.without_lesson(store.files, manifest.select(name)[0], options.dropped_lesson)
+            task = editing.without_lesson(store.files, manifest.select(name)[0], options.dropped_lesson, report)
             return manifest.with_changed([task], {}), Source("no data", iter(()), 0)
         source = reader.open_labelled(data, manifest.input, report)
     else:

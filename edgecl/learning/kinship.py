@@ -5,6 +5,7 @@ so the cost does not grow with the model.
 """
 
 import math
+from collections.abc import Sequence
 
 import numpy as np
 import torch
@@ -38,10 +39,15 @@ def signature(material: Material, bench: Workbench) -> tuple[float, ...]:
 
 @torch.no_grad()
 def closest(
-    manifest: Manifest, files: TensorFiles, material: Material, bench: Workbench, rng: np.random.Generator
+    manifest: Manifest,
+    candidates: Sequence[Task],
+    files: TensorFiles,
+    material: Material,
+    bench: Workbench,
+    rng: np.random.Generator,
 ) -> tuple[str, str] | None:
     """A task's name and its slice. The newest is always tried, since it has built on those before it."""
-    tasks, rows = [task for task in manifest.tasks if manifest.own_slice(task)], _probe_rows(material)
+    tasks, rows = [task for task in candidates if manifest.own_slice(task)], _probe_rows(material)
     if not (tasks and len(rows)):
         return None
     own, signed = signature(material, bench), [task for task in tasks if len(task.signature) == SIGNATURE_LENGTH]

@@ -81,14 +81,18 @@ class _Attempt:
         self.teacher, self.manifest, self.material, self.bench = teacher, manifest, material, bench
         self.rng = np.random.default_rng([teacher.options.seed, material.lesson, 1])
         self.past = manifest.find(teacher.task)
-        self.method = METHODS[manifest.method](manifest, self.past, teacher.files, material, bench, self.rng)
-        self.is_borrowing = teacher.options.borrow or bool(self.past and self.past.borrows)
-        loans = self.method.loans(is_borrowing=self.is_borrowing)
-        if self.is_borrowing and not teacher.options.borrow:  # a class that was removed must not come back unasked
+        is_borrowing = teacher.options.borrow or bool(self.past and self.past.borrows)
+        self.method = METHODS[manifest.method](
+            manifest, self.past, teacher.files, material, bench, self.rng, is_borrowing=is_borrowing
+        )
+        loans = self.method.loans()
+        if is_borrowing and not teacher.options.borrow:  # a class that was removed must not come back unasked
             loans = [loan for loan in loans if loan[1] in material.classes]
         if teacher.options.borrow and not loans:
-            teacher.report.warn("there is no similar task with kept samples to borrow from")
-        material.lend(loans, is_borrowing=self.is_borrowing)
+            teacher.report.warn(
+                "there is no similar task to borrow from, that has one of these classes and keeps samples"
+            )
+        material.lend(loans, is_borrowing=is_borrowing)
         bench.catch_up()
         self.read = {slice_id: teacher.files.slice(slice_id) for slice_id in self.method.reads}
 
@@ -116,7 +120,7 @@ class _Attempt:
             slices=tuple(filter(None, (manifest.backbone, *method.reads, *added))),
             reads=method.reads,
             started_from=method.started_from,
-            borrows=self.is_borrowing,
+            borrows=method.is_borrowing,
             signature=kinship.signature(material, self.bench),
             kept=tuple(map(files.put_kept, material.kept_parts())),
             kept_samples=len(material.to_keep),

@@ -43,7 +43,6 @@ class Options:
         for name, least in (
             ("window", 1),
             ("epochs", 1),
-            ("dropped_lesson", 1),
             ("seed", 0),
             ("keep", 0),
             ("max_weights", 1),

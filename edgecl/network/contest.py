@@ -9,8 +9,8 @@ import numpy as np
 
 from edgecl.network.graph import Floats, Head
 
-RIDGE = 1.0  # in units of each feature's variance; it also stands in for the axes that are not stored
-LENGTH_PENALTY = 0.36  # 0.5 is right for exact means. Noise lengthens estimated ones, and they would lose too much
+RIDGE = 1.4  # in units of each feature's variance; it also stands in for the axes that are not stored
+LENGTH_POWER = 0.7  # a class's score is divided by this power of its mean's squared length, which noise inflates
 
 Rivals = dict[str, tuple[Floats, Floats]]
 """For each task, a weight (classes, features) and a bias, on the features that all their heads begin with."""
@@ -31,9 +31,9 @@ def rivals(heads: Mapping[str, Head], backbone_taps: Mapping[str, int]) -> Rival
         )
     else:
         weight = np.linalg.solve(axes.T @ axes + np.eye(len(deviation), dtype=np.float32), offsets.T).T
-    lengths = (weight * offsets).sum(1)
-    scale = max(float(lengths.mean()), 1e-3)
-    weight, bias = weight / deviation / scale, -(LENGTH_PENALTY * lengths + weight @ centre) / scale
+    lengths = np.maximum((weight * offsets).sum(1, keepdims=True), 1e-3)
+    weight /= lengths**LENGTH_POWER * lengths.mean() ** (1 - LENGTH_POWER)
+    weight, bias = weight / deviation, -weight @ centre
     cuts = np.cumsum([len(head.bias) for head in heads.values()])[:-1]
     parts = (np.split(array.astype(np.float32), cuts) for array in (weight, bias))
     return dict(zip(heads, zip(*parts, strict=True), strict=True))

@@ -1,93 +1,121 @@
-"""Readings as a sketch prints them: "0.1,0.2", "ax:0.1 ay:0.2" or "X: 0.1, Y: 0.2 m/s^2".
+"""Readings as a sketch prints them: "0.1,0.2", "ax:0.1 ay:0.2", or a few lines like "Rotation X: 0.1, Y: 0.2 rad/s".
 
-A line's shape is its text without the numbers. The shape that keeps repeating marks the readings,
+A line's shape is its text without the numbers. The shapes that keep repeating mark the readings,
 so banners, debug prints and garbled lines are passed over, whatever they hold.
 """
 
 import re
+from collections.abc import Iterator, Sequence
 from itertools import groupby
+from typing import NamedTuple
 
 import numpy as np
 
 from edgecl.sensors.sensor import LARGEST_READING, MOST_BRIDGED, Counts, Readings
 
-LONGEST_LINE = 8192
-FIRST_AGREEING, LATER_AGREEING = 3, 20  # lines in a row that set the shape, and that change it
+LONGEST_LINE, MOST_LINES = 8192, 12  # bytes, and lines of one reading
+FIRST_AGREEING, LATER_AGREEING = 3, 20  # readings in a row that set the pattern, and that change it
 
 _NUMBER = re.compile(r"(?<![\w.^+-])([-+]?(?:\d+\.?\d*|\.\d+)(?:[eE][-+]?\d+)?)(?![\d.])")
-_NAME_AT_END = re.compile(r"(\w+) ?(?:[(\[][^()\[\]]*[)\]])? ?[:=]$")
+_NAME_AT_END = re.compile(r"(?:([A-Za-z]\w\w+):? )?(\w+)\"? ?(?:[(\[][^()\[\]]*[)\]])? ?[:=]$")
+_HEADING = re.compile(r"\w+( \w+)?( ?[(\[].*[)\]])?")
 
 Shape = tuple[str, ...]
 
 
+class _Line(NamedTuple):
+    shape: Shape
+    numbers: list[float]
+
+
+class _Row(NamedTuple):
+    run: int  # it changes at every gap
+    names: tuple[str, ...]
+    numbers: list[float]
+
+
 class LineDecoder:
     def __init__(self, counts: Counts) -> None:
-        self._counts, self._tail = counts, b""
+        self._counts, self._tail, self._header = counts, b"", ""
         self._is_cut = True  # the port opens in mid-line
-        self._shape: Shape = ()
+        self._pattern: list[Shape] = []
         self._names: tuple[str, ...] = ()
-        self._header = ""
-        self._rival: Shape = ()
-        self._rival_rows: list[list[float]] = []
-        self._run, self._missed = 0, 0
-        self._delivered_run = -1
+        self._undecided: list[_Line] = []  # since the last reading
+        self._run, self._delivered_run, self._missed = 0, -1, 0
 
     def feed(self, data: bytes) -> list[Readings]:
         *lines, self._tail = (self._tail + data).replace(b"\r", b"\n").split(b"\n")
-        rows = [row for line in lines for row in self._take(line)]
+        rows = [row for line in map(self._parse, lines) if line for row in self._confirmed_by(line)]
         if len(self._tail) > LONGEST_LINE:
             self._tail, self._is_cut = b"", True
-            self._reject()
+            self._reject(1)
         readings = []
-        for (run, names), group in groupby(rows, key=lambda row: row[:2]):
-            values = np.array([row[2] for row in group], np.float32)
+        for (run, names), group in groupby(rows, key=lambda row: (row.run, row.names)):
+            values = np.array([row.numbers for row in group], np.float32)
             readings.append(Readings(values=values, names=names, follows=run == self._delivered_run))
             self._delivered_run = run
         return readings
 
-    def _take(self, line: bytes) -> list[tuple[int, tuple[str, ...], list[float]]]:
-        """The rows that this line confirms, each with its run and its columns' names."""
+    def _parse(self, line: bytes) -> _Line | None:
         was_cut, self._is_cut = self._is_cut, False
         if not (text := line.decode("ascii", "replace").strip()):
-            return []
+            return None
         parts = _NUMBER.split(text)
-        shape, cells = tuple(" ".join(part.split()) for part in parts[::2]), [*map(float, parts[1::2])]
-        if not cells:
+        if not (numbers := [*map(float, parts[1::2])]):
             self._header = text
-        if not cells or was_cut or len(line) > LONGEST_LINE or max(map(abs, cells)) > LARGEST_READING:
-            self._reject()
-            return []
-        rows = [cells]
-        if shape != self._rival:
-            self._reject(len(self._rival_rows))
-            self._rival, self._rival_rows = shape, []
-        if shape != self._shape:
-            self._rival_rows.append(cells)
-            if len(self._rival_rows) < (LATER_AGREEING if self._shape else FIRST_AGREEING):
-                return []
-            rows, self._rival_rows = self._rival_rows, []
-            self._shape, self._names, self._run = shape, _names(shape, self._header), self._run + 1
-        self._missed = 0
-        return [(self._run, self._names, row) for row in rows]
+        if not numbers or was_cut or len(line) > LONGEST_LINE or max(map(abs, numbers)) > LARGEST_READING:
+            self._reject(1)
+            return None
+        return _Line(tuple(" ".join(part.split()) for part in parts[::2]), numbers)
 
-    def _reject(self, lines: int = 1) -> None:
+    def _confirmed_by(self, line: _Line) -> Iterator[_Row]:
+        self._undecided.append(line)
+        fitting = [one for one in self._undecided if one.shape in self._pattern][-len(self._pattern) :]
+        if not (fitting and [one.shape for one in fitting] == self._pattern):
+            if not (fitting := _repeating(self._undecided, LATER_AGREEING if self._pattern else FIRST_AGREEING)):
+                if len(self._undecided) > LATER_AGREEING * MOST_LINES:
+                    self._reject(1)
+                    del self._undecided[0]
+                return
+            self._pattern = list(dict.fromkeys(one.shape for one in fitting))
+            self._names, self._run = _names(self._pattern, self._header), self._run + 1
+        self._reject(len(self._undecided) - len(fitting))
+        self._undecided, self._missed, size = [], 0, len(self._pattern)
+        for start in range(0, len(fitting), size):
+            yield _Row(
+                self._run, self._names, [number for one in fitting[start : start + size] for number in one.numbers]
+            )
+
+    def _reject(self, lines: int) -> None:
         self._counts["noise"] += lines
         self._missed += lines
-        self._run += self._missed > MOST_BRIDGED
+        self._run += self._missed > MOST_BRIDGED * len(self._pattern)
 
 
-def _names(shape: Shape, header: str) -> tuple[str, ...]:
-    """From the words before the numbers, or else from a header that has as many."""
-    labelled = [match[1] for text in shape[:-1] if (match := _NAME_AT_END.search(text[-80:]))]
+def _repeating(lines: list[_Line], times: int) -> list[_Line]:
+    """The last lines, if they are one round of different shapes that came so many times.
+
+    Where a reading begins cannot be told. It is taken to begin at the first shape in the alphabet, so it always does.
+    """
+    shapes = [line.shape for line in lines]
+    for size in range(1, min(MOST_LINES, len(lines) // times) + 1):
+        last = shapes[-size:]
+        if shapes[-size * times :] == last * times and len(set(last)) == size and last[0] == min(last):
+            return lines[-size * times :]
+    return []
+
+
+def _names(pattern: Sequence[Shape], header: str) -> tuple[str, ...]:
+    """From the word before each number, or the two where that is not enough, or else from a header that has as many."""
+    texts, group, short, long = [text for shape in pattern for text in shape[:-1]], "", [], []
+    for match in filter(None, (_NAME_AT_END.search(text[-80:]) for text in texts)):
+        group = (match[1] or group) if len(match[2]) < 3 else match[1] or ""
+        short.append(match[2])
+        long.append(f"{group} {match[2]}".strip())
     # With spaces between them, headings could not be told from a banner.
     separator = re.search(r"[,;\t]", header)
     headings = [heading.strip() for heading in header.split(separator[0])] if separator else []
-    for names in (labelled, headings if _is_header(headings) else []):
-        if len(set(names)) == len(names) == len(shape) - 1:
+    for names in (short, long, headings if all(map(_HEADING.fullmatch, headings)) else []):
+        if len(set(names)) == len(names) == len(texts):
             return tuple(names)
     return ()
-
-
-def _is_header(headings: list[str]) -> bool:
-    """Not a sentence that happens to have as many commas."""
-    return all(re.fullmatch(r"\w+( \w+)?( ?[(\[].*[)\]])?", heading) for heading in headings)

@@ -4,7 +4,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 from pathlib import Path
-from typing import Annotated, Any, Literal, TypeVar
+from typing import Annotated, Any, Literal, TypeVar, get_args, get_origin, get_type_hints
 
 import msgspec
 from msgspec import Meta
@@ -190,6 +190,10 @@ def _convert(table: object, kind: type[T], path: Path, prefix: str) -> T:
         if unknown := re.fullmatch(r"Object contains unknown field `(.*)`", reason):
             keys = ", ".join(kind.__struct_fields__)  # type: ignore[attr-defined]
             reason, place = f"there is no such key; the keys here are {keys}", f".{unknown[1]}"
+        if reason.startswith("Invalid enum value"):
+            hint = get_type_hints(kind)[place.strip(".`")]
+            choices = get_args(hint if get_origin(hint) is Literal else get_args(hint)[0])
+            reason = f"it must be one of {', '.join(choices)}"
         raise InputError(f"{path}: {(prefix + place.rstrip('`')).lstrip('.')}: {reason}.") from None
 
 

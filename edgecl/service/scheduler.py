@@ -56,6 +56,7 @@ class Scheduler:
                             raise InputError(f"there is no lesson {number}.")
                         if lesson.state == "queued" and not _settle_if_committed(station, lesson):
                             station.inbox.update(replace(lesson, state="cancelled"))
+                            log.info("%s: lesson %d is cancelled", station.name, number)
                         return
                 time.sleep(POLL_S)
         finally:

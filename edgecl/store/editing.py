@@ -1,5 +1,6 @@
 """Changes to one task that need no training. Each leaves every other task, and the task's slice, as they are."""
 
+from collections import Counter
 from collections.abc import Callable, Iterator
 from dataclasses import replace
 
@@ -8,8 +9,9 @@ import numpy as np
 from numpy.typing import NDArray
 
 from edgecl.data.names import clean_name
+from edgecl.data.rows import Indices
 from edgecl.errors import InputError
-from edgecl.report import listing
+from edgecl.report import Report, listing
 from edgecl.store.files import Kept, TensorFiles
 from edgecl.store.folder import Store
 from edgecl.store.manifest import Manifest, Task
@@ -36,23 +38,43 @@ def remove_class(store: Store, name: str, label: str) -> Manifest:
     return _commit(store, name, reduced, f"remove {label} from")
 
 
-def without_lesson(files: TensorFiles, task: Task, lesson: int) -> Task:
+def lesson_samples(files: TensorFiles, task: Task, lesson: int) -> dict[str, int]:
+    """How many samples of each class the task keeps from that lesson. Raises unless the lesson can be dropped."""
+    labels, lessons, is_check = _kept_columns(files, task)
+    if lesson not in lessons:
+        others = f", only of {', '.join(map(str, np.unique(lessons)))}" if len(lessons) else ""
+        raise InputError(f"task {task.name!r} keeps no samples of a lesson {lesson}{others}.")
+    if not ((lessons != lesson) & ~is_check).any():
+        raise InputError(
+            f"task {task.name!r} keeps no samples of any other lesson to be taught again on. "
+            "Use `edgecl rollback`, or `edgecl forget --class`."
+        )
+    return dict(Counter(task.classes[label] for label in labels[lessons == lesson]))
+
+
+def without_lesson(files: TensorFiles, task: Task, lesson: int, report: Report) -> Task:
     """Without that lesson's kept samples, and without any class that only it taught.
 
     The other classes that it touched get a count of 0, so that the next fit takes their means from what is left.
     """
-    kept = [(part.labels, part.lessons, part.is_check) for part in map(files.kept, task.kept)]
-    if not any((lessons == lesson).any() for _, lessons, _ in kept):
-        left = sorted({int(number) for _, lessons, _ in kept for number in lessons})
-        raise InputError(f"task {task.name!r} keeps no samples of a lesson {lesson}; it has some of {left or 'none'}.")
-    labels, lessons, is_check = map(np.concatenate, zip(*kept, strict=True))
-    touched, remains = (
-        np.isin(range(len(task.classes)), labels[rows]) for rows in (lessons == lesson, (lessons != lesson) & ~is_check)
-    )
+    dropped, (labels, lessons, is_check) = lesson_samples(files, task, lesson), _kept_columns(files, task)
+    touched = np.array([label in dropped for label in task.classes])
+    stays = ~touched | np.isin(range(len(task.classes)), labels[(lessons != lesson) & ~is_check])
     head = files.head(task.head)
     uncounted = files.put_head(replace(head, counts=head.counts * ~touched))
-    task = msgspec.structs.replace(task, head=uncounted, ancestors=task.lineage)
-    return _with_classes(files, task, ~touched | remains, lambda part: part.lessons != lesson)
+    after = msgspec.structs.replace(task, head=uncounted, ancestors=task.lineage)
+    after = _with_classes(files, after, stays, lambda part: part.lessons != lesson)
+    report.warn(f"dropped lesson {lesson}'s samples of {listing(dropped, 20)}")
+    if removed := [label for label in task.classes if label not in after.classes]:
+        report.warn(f"removed {listing(removed, 20)}, of which no other sample is kept")
+    return after
+
+
+def _kept_columns(files: TensorFiles, task: Task) -> tuple[Indices, Indices, Flags]:
+    none = np.zeros(0, np.int64), np.zeros(0, np.int64), np.zeros(0, np.bool_)
+    parts = ((part.labels, part.lessons, part.is_check) for part in map(files.kept, task.kept))
+    labels, lessons, is_check = map(np.concatenate, zip(none, *parts, strict=True))
+    return labels, lessons, is_check
 
 
 def _with_classes(

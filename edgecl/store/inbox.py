@@ -55,6 +55,7 @@ class Outcome(msgspec.Struct, frozen=True, kw_only=True):
     """The part of `results.Lesson` that is worth keeping. A lesson that outlived its daemon has only the version."""
 
     version: int
+    lesson: int | None = None  # its number among the task's
     seconds: float | None = None
     accuracy: float | None = None
     recall: dict[str, float] | None = None

@@ -29,6 +29,8 @@ LARGEST_PACK, LARGEST_FILE, LARGEST_MANIFEST = 2048 * MIB, 128 * MIB, 16 * MIB
 def pack(store: Store, path: Path, names: str | Iterable[str] | None, *, with_samples: bool) -> Pack:
     """Chosen tasks leave a picture backbone out, since the receiver has it. A sensor model's is tiny."""
     durable.require_destination(path)
+    if path.exists() and not _is_pack(path):
+        raise InputError(f"{path} exists, and is not a pack; name another file.")
     with store.reading() as manifest:
         if names is not None and manifest.method != "protect":
             raise InputError(f"the tasks of a {manifest.method} model share their filters, so it is only packed whole.")
@@ -54,6 +56,13 @@ def pack(store: Store, path: Path, names: str | Iterable[str] | None, *, with_sa
         bytes=path.stat().st_size,
         samples=sum(task.kept_samples for task in packed.tasks),
     )
+
+
+def _is_pack(path: Path) -> bool:
+    """Or an empty file, as mktemp leaves one."""
+    with path.open("rb") as file:
+        start = file.read(30 + len(MANIFEST))  # the first member's header, and its name
+    return not start or (start.startswith(b"PK") and start.endswith(MANIFEST.encode()))
 
 
 def _for_travel(tasks: Sequence[Task], *, with_samples: bool) -> Iterator[Task]:

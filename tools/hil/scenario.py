@@ -98,12 +98,12 @@ def load(scenario: Scenario, *places: Path) -> Data:
             tail[start : start + window] for _, tail in parts for start in range(0, len(tail) - window + 1, window // 2)
         ]
         data.checked[label] = windows[:: max(1, len(windows) // scenario.checks)][: scenario.checks]
-    return _whole(data)
+    return _whole(data, f": 30% of a recording, once cut to its share of `most`, has to hold a window of {window}")
 
 
-def _whole(data: Data) -> Data:
+def _whole(data: Data, advice: str = "") -> Data:
     if thin := [label for label in data.taught if not (data.taught[label] and data.checked[label])]:
-        raise InputError(f"{data.origin} has too little of {thin[0]!r} to both teach and check it.")
+        raise InputError(f"{data.origin} has too little of {thin[0]!r} to both teach and check it{advice}.")
     return data
 
 

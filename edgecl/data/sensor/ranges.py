@@ -50,7 +50,8 @@ def oddity(window: NDArray[np.float32], spec: Signals) -> str | None:
     mostly_outside = ((window < low - margin) | (window > high + margin)).mean(axis=0) > 0.5
     if mostly_outside.any():
         index = int(mostly_outside.argmax())
-        return f"{spec.channels[index]} is far outside the taught range of {low[index]:.3g} to {high[index]:.3g}"
+        taught = f"{low[index]:.3g} to {high[index]:.3g}"
+        return f"channel {spec.channels[index]} is far outside the taught range of {taught}"
     # Rough ground widens a range until it takes in readings in g too, but their level still gives them away.
     level, (quietest, loudest) = _level(window), spec.levels
     if level < quietest / LEVEL_FACTOR:

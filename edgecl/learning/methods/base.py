@@ -35,7 +35,11 @@ class Method(ABC):
         material: Material,
         bench: Workbench,
         rng: np.random.Generator,
+        *,
+        is_borrowing: bool,
     ) -> None:
+        """A task that borrows takes other tasks' class names to mean what its own do."""
+        self.is_borrowing = is_borrowing
         self.manifest, self.past, self.files = manifest, past, files
         self.material, self.bench, self.rng = material, bench, rng
         self.begin()
@@ -64,8 +68,12 @@ class Method(ABC):
     def draft(self, offered: Counts) -> Draft:
         return self.bench.draft(offered, self.earlier, self.rng)
 
-    def loans(self, *, is_borrowing: bool) -> Sequence[Loan]:
-        """Other tasks' samples to train on too. A task that borrows takes their class names to mean what its own do."""
+    def may_lend(self, task: Task) -> bool:
+        """A task that borrows would take on all of a stranger's classes."""
+        return not self.is_borrowing or not set(task.classes).isdisjoint(self.material.classes)
+
+    def loans(self) -> Sequence[Loan]:
+        """Other tasks' samples to train on too."""
         return ()
 
     def others(self, name: str, slice_id: str) -> Iterable[Task]:

@@ -27,17 +27,23 @@ MOST_LENDERS, LOANS_PER_CLASS, MOST_LENT_BYTES = 16, 10, 16 << 20
 
 class Protect(Method):
     def begin(self) -> None:
+        manifest, past = self.manifest, self.past
         self._donor: Slice | None = None
-        if self.past:
-            self.reads, self.started_from = self.past.reads, self.past.started_from
-            self.earlier = self.files.slice(own) if (own := self.manifest.own_slice(self.past)) else None
-        elif kin := kinship.closest(self.manifest, self.files, self.material, self.bench, self.rng):
+        candidates = [task for task in manifest.tasks if task is not past and self.may_lend(task)]
+        if past:
+            self.reads, self.started_from = past.reads, past.started_from
+            self.earlier = self.files.slice(own) if (own := manifest.own_slice(past)) else None
+        elif kin := kinship.closest(manifest, candidates, self.files, self.material, self.bench, self.rng):
             self.started_from, donor = kin
             self.reads, self._donor = (donor,), self.files.slice(donor)
+        if self.is_borrowing and candidates and not self.started_from:  # no slice helps, but samples may
+            shared = {task.name: len({*task.classes} & {*self.material.classes}) for task in reversed(candidates)}
+            self.started_from = max(shared, key=shared.__getitem__)
 
-    def loans(self, *, is_borrowing: bool) -> Sequence[Loan]:
+    def loans(self) -> Sequence[Loan]:
         """From the task that it starts from, then the one that that started from, and so on."""
-        lenders = kinship.ancestry(self.manifest, self.started_from)[:MOST_LENDERS] if is_borrowing else []
+        line = kinship.ancestry(self.manifest, self.started_from) if self.is_borrowing else []
+        lenders = [task for task in line[:MOST_LENDERS] if task is not self.past and self.may_lend(task)]
         wanted = Counter({name: LOANS_PER_CLASS for task in lenders for name in task.classes})
         samples = (loan for task in lenders for loan in loans(self.files, task, wanted))
         return list(islice(samples, MOST_LENT_BYTES // self.material.values.row_bytes))

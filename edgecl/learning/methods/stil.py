@@ -36,9 +36,11 @@ class Stil(Dense):
         if self.earlier:
             self.pace = PACE
             ranked = similarity.similar_tasks(self, self.earlier)
-            self._similar = [place for place in ranked if place != self._place][:SIMILAR_TASKS]
+            self._similar = [place for place in ranked if place != self._place and self.may_lend(tasks[place])][
+                :SIMILAR_TASKS
+            ]
 
-    def loans(self, *, is_borrowing: bool) -> Sequence[Loan]:
+    def loans(self) -> Sequence[Loan]:
         """5% of each class of the similar tasks, or what is kept of it."""
         samples: list[Loan] = []
         for task in (self.manifest.tasks[place] for place in self._similar):
