@@ -139,9 +139,11 @@ def test_stil_replays_a_similar_task_and_not_an_unrelated_one(tmp_path, monkeypa
     assert [len(samples) for samples in replayed] == [0, 4 * 3, 0]  # 5% of each class, rounded up
 
 
-def test_a_paper_s_method_takes_signals_and_further_lessons(tmp_path):
+@pytest.mark.parametrize("method", ["secl", "stil"])
+def test_a_paper_s_method_takes_signals_and_further_lessons(tmp_path, monkeypatch, method):
+    monkeypatch.setattr(similarity, "THRESHOLD", -1e9)  # so that STIL replays the other task
     model = Model(tmp_path / "imu")
-    model.learn("speed", tones(20), method="secl", epochs=5)
+    model.learn("speed", tones(20), method=method, epochs=5)
     model.learn("other", tones(20, periods=(("a", 3), ("b", 30))), epochs=5)
     model.learn("speed", tones(20, periods=(("middle", 8),)), epochs=5)
     assert model.evaluate("speed", tones(9, 1, periods=(("fast", 4), ("middle", 8), ("slow", 16)))).accuracy == 1
@@ -155,3 +157,12 @@ def test_the_daemon_teaches_by_the_method_in_its_config(serve):
         service.lesson(learn(service, task))
     assert service.status()["model"]["method"] == "gescl"
     assert {task: answer["version"] for task, answer in push(service, "red").items()} == {"colour": 2, "shape": 2}
+
+
+def test_without_samples_a_task_cannot_be_added_to_once_its_filters_have_moved(tmp_path):
+    model = Model(tmp_path / "imu")
+    for task in ("speed", "other"):
+        model.learn(task, tones(10), method="gescl", epochs=1, keep=0)
+    assert model.status().tasks[0].forgotten is None
+    with pytest.raises(InputError, match="Include every class"):
+        model.learn("speed", tones(10, periods=(("middle", 8),)), epochs=1)

@@ -45,6 +45,7 @@ def test_two_robots_exchange_tasks_without_their_backbone(exports, backbone_file
     for robot, task in ((one, "first"), (one, "second"), (two, "first"), (two, "second"), (three, "first")):
         assert robot.predict(X, tasks=task) == at_home[task]
     assert two.learn("first", pictures(["cross"], 8), epochs=1).new_classes == ("cross",)
+    assert np.mean([answer.known for answer in two.predict(exports("pretrained").x, tasks="first")]) >= 0.8
 
 
 def test_samples_go_in_only_when_asked(model, tmp_path):

@@ -40,8 +40,8 @@ def calibrated(
     return replace(spread, gains=slope * np.array([1 / sharpness, -DISTANCE_WEIGHT, width - typical], np.float32))
 
 
-def limited(spread: Spread, textures: Tensor) -> Spread:
+def limited(spread: Spread, textures: Tensor, earlier: Spread | None) -> Spread:
     """Input may be somewhat blanker and rougher than any of the task's samples, whose `textures` these are."""
     blankest, roughest = textures.amax(0).tolist()
     limits = blankest + math.log(LOST_CONTRAST**2) / 4, max(ADDED_ROUGHNESS * roughest, NEVER_TOO_ROUGH)
-    return replace(spread, limits=np.array(limits, np.float32))
+    return replace(spread, limits=np.maximum(limits, earlier.limits if earlier else limits).astype(np.float32))

@@ -36,7 +36,12 @@ def try_out(parts: Sequence[Features], material: Material, past: Head | None, *,
     rows = material.held if len(material.held) else material.train
     rows = rows[:: 1 + len(rows) // CALIBRATION_ROWS]
     features, labels = torch.from_numpy(parts[0].rows[rows]), torch.from_numpy(material.labels[rows])
-    spread = fitted[0].spread(material.train, _axes(has_backbone))
+    # The classes at hand say little about how the absent ones spread.
+    spread = (
+        past.spread
+        if past and past.spread and material.lacks_classes
+        else fitted[0].spread(material.train, _axes(has_backbone))
+    )
     spread = calibrated(
         spread, fitted[0].means, float(blend.factors.sum()), features, blend.scores(fitted, rows), labels
     )
@@ -55,7 +60,7 @@ def fit_head(
         bias=bias.numpy(),
         means=torch.cat([part.means for part in fitted], dim=1).numpy(),
         counts=fitted[0].counts.numpy(),
-        spread=limited(tryout.spread, textures),
+        spread=limited(tryout.spread, textures, past.spread if past else None),
     )
 
 
@@ -76,11 +81,11 @@ def _discriminants(
     for part in parts:
         discriminant, stop = Discriminant(part.rows, material.labels, len(material.classes)), start + part.rows.shape[0]
         if (
-            past and part.taps.keys() <= past.taps.keys() and stop <= past.means.shape[1]
+            past and part.taps.keys() <= past.taps.keys() and not (past.last_channels and part is parts[-1])
         ):  # the same filters as before, so the old means still hold
             discriminant.resume(past.means[:, start:stop], past.counts)
-            is_uncounted = (discriminant.counts == 0).numpy()[material.labels]  # as after a lesson is dropped
-            discriminant.add(rows[(material.is_new | is_uncounted)[rows]])
+            is_uncounted = (discriminant.counts == 0).numpy()[material.labels[rows]]  # as after a lesson is dropped
+            discriminant.add(rows[material.is_new[rows] | is_uncounted])
         else:
             discriminant.add(rows)
         discriminant.solve(rows)

@@ -85,24 +85,21 @@ class _Attempt:
         self.method = METHODS[manifest.method](
             manifest, self.past, teacher.files, material, bench, self.rng, is_borrowing=is_borrowing
         )
-        loans = self.method.loans()
-        if is_borrowing and not teacher.options.borrow:  # a class that was removed must not come back unasked
-            loans = [loan for loan in loans if loan[1] in material.classes]
-        if teacher.options.borrow and not loans:
-            teacher.report.warn(
-                "there is no similar task to borrow from, that has one of these classes and keeps samples"
-            )
-        material.lend(loans, is_borrowing=is_borrowing)
-        bench.catch_up()
+        self._take_loans()
         self.read = {slice_id: teacher.files.slice(slice_id) for slice_id in self.method.reads}
 
     def run(self) -> Taught:
         files, material, manifest, method = self.teacher.files, self.material, self.manifest, self.method
         offered, pool, is_limited = self._allot()
-        if not material.count(material.train).all():
-            self.teacher.report.warn("no samples were kept of some earlier classes, so only the head learns")
-            offered, pool = {}, manifest.free
         past_head = files.head(self.past.head) if self.past else None
+        if material.lacks_classes:
+            lack = "no samples were kept of some earlier classes"
+            if past_head and past_head.last_channels:
+                raise InputError(
+                    f"{lack}, and other tasks have changed the filters since. Include every class in the data."
+                )
+            self.teacher.report.warn(f"{lack}, so only the head learns")
+            offered, pool = {}, manifest.free
 
         parts, added = self._features(self._train(offered, material.train))
         tryout = try_out(parts, material, past_head, has_backbone=bool(manifest.backbone))
@@ -131,6 +128,15 @@ class _Attempt:
         return Taught(
             msgspec.structs.replace(manifest, free=pool).with_changed(changed, added), tryout.evaluation, is_limited
         )
+
+    def _take_loans(self) -> None:
+        loans, is_borrowing, is_asked = self.method.loans(), self.method.is_borrowing, self.teacher.options.borrow
+        if is_borrowing and not is_asked:  # a class that was removed must not come back
+            loans = [(values, name) for values, name in loans if name in self.material.classes]
+        if is_asked and not loans:
+            self.teacher.report.warn("there is no similar task to borrow from: none keeps samples of these classes")
+        self.material.lend(loans, is_borrowing=is_borrowing)
+        self.bench.catch_up()
 
     def _allot(self) -> growth.Allotment:
         """The filters to train: as many as the method offers and the model's size limit admits."""
@@ -161,7 +167,6 @@ class _Attempt:
         if not offered:
             return method.earlier
         labels, draft = torch.from_numpy(self.material.labels).to(bench.device), method.draft(offered)
-
         steps = math.ceil((samples := self._samples_to_see(len(self.material.own(rows)))) / size)
         rows, classes = np.append(rows, self.material.rehearsed), int(self.material.labels.max()) + 1
 

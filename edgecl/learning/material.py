@@ -87,6 +87,11 @@ class Material:
         else:
             self.rehearsed = rows
 
+    @property
+    def lacks_classes(self) -> bool:
+        """Some earlier class has nothing to train on."""
+        return not self.count(self.train).all()
+
     def of_each_class(self) -> Indices:
         """A few dozen learnable rows of each, evenly spaced."""
         rows = [self.learnable[self.labels[self.learnable] == label] for label in range(len(self.classes))]
