@@ -12,7 +12,7 @@ from edgecl.network.execute import strangeness
 from edgecl.network.graph import Spread
 
 DISTANCE_WEIGHT = 0.7  # against the best class's score, which alone would let a blank wall pass
-STRANGE_SHARE, ITS_DEVIATIONS = 0.05, 1.645  # of familiar samples, that fall below the line
+STRANGE_SHARE = 0.05  # of familiar samples, that fall below the line
 LEAST_TOLERANCE = 1 / 3  # of the way to how a sample would look if its class had not been taught
 LOST_CONTRAST, ADDED_ROUGHNESS, NEVER_TOO_ROUGH = 1.5, 1.2, 1.0
 TYPICAL_LOGIT = 3.0  # so that a typical sample has a familiarity of 0.95
@@ -32,10 +32,8 @@ def calibrated(
 
     own = evidence(logits)
     untaught = evidence(logits.masked_fill(F.one_hot(labels, logits.shape[1]).bool(), -torch.inf))
-    # With few samples the quantile is noisy, and a normal curve's estimate of it is biased. So take their mean.
-    edge = (own.quantile(STRANGE_SHARE) + own.mean() - ITS_DEVIATIONS * own.std(correction=0)) / 2
-    typical = float(own.median())
-    width = max(typical - float(edge), LEAST_TOLERANCE * (typical - float(untaught.median())), 0.1)
+    edge, typical = float(own.quantile(STRANGE_SHARE)), float(own.median())
+    width = max(typical - edge, LEAST_TOLERANCE * (typical - float(untaught.median())), 0.1)
     slope = TYPICAL_LOGIT / width
     return replace(spread, gains=slope * np.array([1 / sharpness, -DISTANCE_WEIGHT, width - typical], np.float32))
 

@@ -20,13 +20,13 @@ def blank_and_noise() -> list[np.ndarray]:
     return [frame.astype(np.uint8) for frame in (*blanks, *grainy, *noise)]
 
 
-def unknown(train: Split, test: Split) -> None:
+def unknown(train: Split, test: Split, size: int) -> None:
     """Five tasks that cover the classes between them. Each is asked about all 100."""
     heading("Taught classes", "AUROC", "Familiar pictures known, %", "Others known, %", "Blank and noise known")
     with scratch_folder() as folder:
         model, odd = edgecl.Model(folder / "model"), blank_and_noise()
         for first in range(0, 100, 20):
-            model.learn(str(first), train.classes(first, first + 20).xy)
+            model.learn(str(first), train.classes(first, first + 20).xy, size=size)
         answers, figures = model.predict(test.x), []
         for index, first in enumerate(range(0, 100, 20)):
             familiarity, known = np.array([(one.familiarity, one.known) for one in answers[index::5]]).T
@@ -69,12 +69,13 @@ def main() -> None:
     parser = options(__doc__)
     parser.add_argument("part", choices=("unknown", "best"))
     parser.add_argument("--validation", action="store_true", help="other training pictures in place of both splits")
+    parser.add_argument("--size", type=int, default=96, help="for unknown; best is at 128")
     arguments = parser.parse_args()
     train, test = (load(arguments.data, "cifar100", split) for split in ("train", "test"))
     if arguments.validation:
         train, test = train.where(train.rank >= PICTURES), train.where(train.rank >= 400).first(30)
     train = train.first(PICTURES)
-    unknown(train, test) if arguments.part == "unknown" else best(train, test, arguments.seeds)
+    unknown(train, test, arguments.size) if arguments.part == "unknown" else best(train, test, arguments.seeds)
 
 
 if __name__ == "__main__":
