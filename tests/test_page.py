@@ -5,9 +5,9 @@ from contextlib import closing
 import pytest
 from selenium.webdriver import ActionChains
 
-from hil.browser import phone
 from hil.camera import Camera
 from hil.waiting import UnavailableError, until
+from tests.browser import phone
 from tests.helpers import pictures, unavailable
 from tests.serving import TOKEN, listening
 

@@ -173,6 +173,8 @@ def test_a_newer_format_is_refused_untouched(model):
     [
         (lambda model: model["slices"].clear(), "a slice is not listed"),
         (lambda model: model["free"].popitem(), "its layers do not match"),
+        (lambda model: model["free"].update(stage1=-1), "a negative number"),
+        (lambda model: model.update(tasks=[], slices={}, free=dict.fromkeys(model["free"], 0)), "has no filters"),
         (lambda model: model["tasks"].append(model["tasks"][0]), "listed twice"),
     ],
 )

@@ -128,7 +128,10 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         """Raises ValueError for what a checksum cannot show: that its writer was wrong."""
         used = {self.backbone, *(slice_id for task in self.tasks for slice_id in task.slices)} - {None}
         names = [task.name for task in self.tasks]
+        counts = [*self.free.values(), *(count for entry in self.slices.values() for count in entry.filters.values())]
         faults = {
+            "a layer has no filters, or a negative number": min(counts, default=0) < 0
+            or not all(map(self.filters, self.free)),
             "a slice is not listed": not used <= self.slices.keys(),
             "its layers do not match": not self.free or self.free.keys() != self.blueprint.widths.keys(),
             "a task or a class is listed twice": any(
