@@ -18,7 +18,7 @@ PUSH = '[models.a]\npush = "pictures"\n'
         ("socket = ", "Invalid value"),
         ("sockit = 1\n" + PUSH, "sockit: there is no such key"),
         ('memory = "lots"\n' + PUSH, "memory: 'lots'"),
-        ('socket = "nowhere/s"\n' + PUSH, "socket: "),
+        (f'socket = "{"s" * 108}"\n' + PUSH, "socket: "),
         ('listen = "8750"\n' + PUSH, "listen: "),
         ('listen = "127.0.0.1:8750"\n' + PUSH, "token_file: `listen` always needs"),
         ('listen = "127.0.0.1:8750"\ntoken_file = "absent"\n' + PUSH, "token_file: "),
@@ -58,6 +58,7 @@ def test_a_mistake_is_named(tmp_path, cli, text, named):
     [
         ("", 'push = "signals"', "models.robot.path: this model takes 12x12 pictures"),
         ("", 'push = "pictures"\nsize = 64', "models.robot.size: it differs"),
+        ('socket = "nowhere/s"', 'push = "pictures"', "socket: the folder"),
         ('memory = "300MiB"', 'push = "pictures"', "memory: it is too small"),
     ],
 )
@@ -78,7 +79,7 @@ def test_the_example_is_sound_with_every_line_switched_on(tmp_path):
     lines = (Path(__file__).parents[1] / "deploy/config.toml").read_text().splitlines()
     text = "\n".join(line.removeprefix("# ") if " = " in line or "[models" in line else line for line in lines)
     (tmp_path / "token").write_text("0123456789abcdef\n")
-    (path := tmp_path / "c.toml").write_text(text.replace("/run/edgecl/", "").replace("/etc/edgecl/", ""))
+    (path := tmp_path / "c.toml").write_text(text.replace("/etc/edgecl/", ""))
     assert [model.source for model in config.read(path).models.values()] == ["camera", "serial"]
 
 

@@ -123,8 +123,8 @@ def read(path: Path) -> Config:
         with naming(path, key):
             parse_bytes(getattr(config, key) or 0)
     with naming(path, "socket"):
-        if len(config.socket.encode()) > LONGEST_SOCKET_PATH or not Path(config.socket).parent.is_dir():
-            raise InputError(f"{config.socket} must be in a folder that exists, and under {LONGEST_SOCKET_PATH} bytes.")
+        if len(config.socket.encode()) > LONGEST_SOCKET_PATH:
+            raise InputError(f"{config.socket} is over {LONGEST_SOCKET_PATH} bytes, too long for a socket.")
     with naming(path, "listen"):
         is_listening = config.address is not None
     if is_listening:

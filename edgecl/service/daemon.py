@@ -24,6 +24,7 @@ from edgecl.service.conditions import LEARNER_BYTES, Conditions
 from edgecl.service.scheduler import Scheduler
 from edgecl.service.station import Station
 from edgecl.service.supervisor import Supervisor
+from edgecl.store import durable
 from edgecl.units import MIB, parse_bytes, show_bytes
 
 TICK_S = 0.1
@@ -45,6 +46,8 @@ class Daemon:
 
     def __init__(self, path: Path, cleanup: ExitStack) -> None:
         self.path, self.config = path, config.read(path)
+        with config.naming(path, "socket"):  # not part of --check, since systemd makes that folder only at the start
+            durable.require_destination(Path(self.config.socket))
         cores = len(os.sched_getaffinity(0))
         predicting = max(1, cores // 3)  # and the learner gets the others, so that neither waits for a core
         self.stations = {name: self._open(name, predicting, cleanup) for name in self.config.models}
