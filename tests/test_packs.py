@@ -61,6 +61,7 @@ def test_an_update_is_taken_an_old_pack_is_not_and_a_rival_needs_replace(model, 
     other.learn("shape", pictures("shape", 4, seed=1), epochs=1, force=True)
     other.pack(newer := tmp_path / "newer")
     assert [model.install(path).tasks["shape"] for path in (newer, pack)] == ["updated", "newer here"]
+    assert model.pack(tmp_path / "check", tasks="shape", samples=True).samples == 32  # the update brought none
 
     model.rename_class("shape", "disc", "coin")
     other.rename_class("shape", "disc", "wheel")

@@ -1,6 +1,6 @@
 """Add a pack's tasks to a model, as one new version or not at all."""
 
-from collections.abc import Callable
+from collections.abc import Callable, Sequence
 from typing import IO
 
 from msgspec.structs import replace
@@ -28,30 +28,21 @@ def install(
         theirs, history = pack.manifest, store.history()
         ours = history[-1] if history else theirs.with_tasks([], {})
         _require_alike(ours, theirs)
-        is_manifest_lost = ours.version != max(store.versions(), default=ours.version) or bool(
-            store.versions() and not history
-        )
+        is_manifest_lost = store.versions()[-1:] != [manifest.version for manifest in history[-1:]]
         # Whatever else comes of it, since a file's name says what it has to hold.
-        repaired = [file_id for file_id in sorted(ours.files) if history and _take(store, pack, file_id)]
+        repaired = sum(_take(store, pack, file_id) for file_id in (ours.files if history else ()))
         durable.sync_folder(store.files.folder)
 
         fates = {task.name: _fate(ours.find(task.name), task, is_replacing=is_replacing) for task in theirs.tasks}
         if diverged := [task for task, fate in fates.items() if fate == "diverged"]:
-            mended = f" {len(repaired)} damaged file(s) were repaired all the same." * bool(repaired)
+            mended = f" {repaired} damaged file(s) were repaired all the same." if repaired else ""
             raise InputError(
                 f"this model has its own {listing(diverged)}, taught differently. Pass --replace to overwrite that, "
                 f"or pack only the other tasks.{mended}"
             )
         taken = [task for task in theirs.tasks if fates[task.name] in ("added", "updated", "replaced")]
-        if taken and ours.method != "protect" and {task.name for task in ours.tasks} - {task.name for task in taken}:
-            raise InputError(
-                f"the tasks of a {ours.method} model share their filters, so a pack cannot join this one's."
-            )
-
-        after = ours.with_changed(taken, {part: theirs.slices[part] for task in taken for part in task.slices})
-        if after.weights > max(ours.weights, ours.max_weights):
-            raise InputError(f"with this pack the model would pass its limit of {ours.max_weights:,} weights.")
-        for file_id in sorted(after.files - (ours.files if history else set())):
+        after = _joined(ours, theirs, taken)
+        for file_id in after.files - (ours.files if history else set()):
             _take(store, pack, file_id)
             if file_id == theirs.backbone and file_id not in pack and fetch_backbone:
                 fetch_backbone()
@@ -61,11 +52,30 @@ def install(
         if taken or not history:
             vet(theirs, taken, store.files)
         if taken or is_manifest_lost:
-            after = store.commit(
-                replace(after, input=_widened(ours.input, theirs.input)),
-                f"install {', '.join(task.name for task in taken) or 'a backup'}"[:200],
-            )
-    return Installation(version=after.version, tasks=fates, repaired=len(repaired) + is_manifest_lost)
+            after = store.commit(after, f"install {listing(task.name for task in taken) or 'a backup'}")
+    return Installation(version=after.version, tasks=fates, repaired=repaired + is_manifest_lost)
+
+
+def _joined(ours: Manifest, theirs: Manifest, taken: Sequence[Task]) -> Manifest:
+    if taken and ours.method != "protect" and {task.name for task in ours.tasks} - {task.name for task in taken}:
+        raise InputError(f"the tasks of a {ours.method} model share their filters, so a pack cannot join this one's.")
+    slices = {slice_id: theirs.slices[slice_id] for task in taken for slice_id in task.slices}
+    after = ours.with_changed((_with_samples_of(ours.find(task.name), task) for task in taken), slices)
+    if after.weights > max(ours.weights, ours.max_weights):
+        raise InputError(f"with this pack the model would pass its limit of {ours.max_weights:,} weights.")
+    return replace(after, input=_widened(ours.input, theirs.input))
+
+
+def _with_samples_of(ours: Task | None, theirs: Task) -> Task:
+    """An update that brings no samples leaves those that are here, if their labels still hold."""
+    if (
+        ours
+        and ours.mark in theirs.ancestors
+        and not theirs.kept
+        and theirs.classes[: len(ours.classes)] == ours.classes
+    ):
+        return replace(theirs, kept=ours.kept, kept_samples=ours.kept_samples)
+    return theirs
 
 
 def _fate(ours: Task | None, theirs: Task, *, is_replacing: bool) -> str:
@@ -98,8 +108,8 @@ def _widened(ours: InputSpec, theirs: InputSpec) -> InputSpec:
     if not (isinstance(ours, Signals) and isinstance(theirs, Signals)):
         return ours
     low, high = tuple(map(min, ours.low, theirs.low)), tuple(map(max, ours.high, theirs.high))
-    levels = (*ours.levels, *theirs.levels)
-    return replace(ours, low=low, high=high, levels=(min(levels), max(levels)))
+    levels = sorted((*ours.levels, *theirs.levels))
+    return replace(ours, low=low, high=high, levels=(*levels[:1], *levels[-1:]))
 
 
 def _take(store: Store, pack: packs.Reader, file_id: str) -> bool:
