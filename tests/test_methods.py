@@ -135,7 +135,7 @@ def test_stil_replays_a_similar_task_and_not_an_unrelated_one(tmp_path, monkeypa
     model = Model(tmp_path / "robot")
     model.learn("arrow", pictures("arrow", 60), backbone="scratch", method="stil", epochs=25)
     model.learn("arrow again", pictures("arrow", 12, seed=1), epochs=2)
-    model.learn("shape", pictures("shape", 12), epochs=2)
+    model.learn("colour", pictures("colour", 12), epochs=2)
     assert [len(samples) for samples in replayed] == [0, 4 * 3, 0]  # 5% of each class, rounded up
 
 

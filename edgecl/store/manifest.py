@@ -130,9 +130,9 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
         names = [task.name for task in self.tasks]
         counts = [*self.free.values(), *(count for entry in self.slices.values() for count in entry.filters.values())]
         faults = {
+            "a slice is not listed": not used <= self.slices.keys(),
             "a layer has no filters, or a negative number": min(counts, default=0) < 0
             or not all(map(self.filters, self.free)),
-            "a slice is not listed": not used <= self.slices.keys(),
             "its layers do not match": not self.free or self.free.keys() != self.blueprint.widths.keys(),
             "a task or a class is listed twice": any(
                 len({*some}) < len(some) for some in (names, *(task.classes for task in self.tasks))

@@ -16,7 +16,7 @@ from harness import heading, options, row
 from matplotlib.figure import Figure
 from sequences import BENCHMARKS
 
-OURS, PEERS = ("protect", "separate", "unborrowed", "gescl", "secl", "stil", "gpm"), ("naive", "replay", "packnet")
+OURS, PEERS = ("protect", "separate", "gescl", "secl", "stil", "gpm"), ("naive", "replay", "packnet")
 
 
 class Runs:

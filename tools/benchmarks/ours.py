@@ -1,7 +1,6 @@
 """edgecl's methods, as learners for `sequences`.
 
-"separate" is the default method with a new model for every task, and "unborrowed" is that method without
-`borrow` where tasks share their classes. "gpm" is STIL without its similar tasks.
+"separate" is the default method with a new model for every task, and "gpm" is STIL without its similar tasks.
 """
 
 import argparse
@@ -18,7 +17,7 @@ from numpy.typing import NDArray
 from edgecl import Model
 from edgecl.learning.methods import stil
 
-VARIANTS = {"separate": "protect", "unborrowed": "protect", "gpm": "stil"}
+VARIANTS = {"separate": "protect", "gpm": "stil"}
 
 
 class Ours:
@@ -35,7 +34,7 @@ class Ours:
             self._arguments.seed,
         )
         self._counts[task] = Counter(map(str, data.y))
-        borrow = self._arguments.benchmark == "femnist" and self._arguments.method != "unborrowed"  # one alphabet
+        borrow = self._arguments.benchmark == "femnist"  # its tasks share their classes
         options = {"backbone": "scratch", "method": method, "borrow": borrow, "epochs": epochs, "seed": seed}
         self._model(task).learn(str(task), data.xy, **options)
 
