@@ -21,7 +21,7 @@ class Supervisor:
         """If not, a learner that is only standing by gives its memory back."""
         held = self.worker.resident_bytes if self.worker else 0
         self._hold_for(self.conditions.heat() or self.conditions.shortage(held, is_working=False))
-        if self.hold or (self.worker and not self.worker.is_alive):
+        if self.hold:
             self.dismiss()
         return not self.hold
 
@@ -31,6 +31,8 @@ class Supervisor:
 
     def run(self, job: Job, is_unwanted: Callable[[], bool]) -> Ended | None:
         """None if it was broken off. Heat freezes the learner, but only its exit frees its memory."""
+        if self.worker and not self.worker.is_alive:  # only now, or one that cannot start would be tried without end
+            self.dismiss()
         (worker := self.stand_by()).give(job)
         try:
             while not (ended := worker.wait(POLL_S)):

@@ -44,6 +44,5 @@ def _graph(nodes: tuple, branches: list[dict[str, int]], groups: int, multiple: 
             x = op("Add", x, values[node.shortcut][0]) if node.shortcut else x
             values[node.name] = op("Relu", x), width
         pooled.append(op("GlobalAveragePool", values[nodes[-1].name][0]))
-    op("Concat", *pooled, axis=1)
-    op.output("features", ("channels", 1, 1))
+    op.output("features", op("Concat", *pooled, axis=1), ("channels", 1, 1))
     return model.SerializeToString()
