@@ -125,4 +125,4 @@ def _graph_and_scores(
         batches = (chosen.values[rows] for rows in batched(np.arange(len(chosen.values)), CALIBRATION_BATCH))
         calibration = calibrate.measure(manifest.input, slices, batches, device)
     metadata = Metadata.of(manifest, tasks, heads, rivals, precision)
-    return metadata, graph.build(metadata, slices, heads, rivals, calibration), expected
+    return metadata, b"".join(graph.build(metadata, slices, heads, rivals, calibration)), expected

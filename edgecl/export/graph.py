@@ -18,6 +18,7 @@ from edgecl.network.graph import INPUT, ROOT_EPSILON, Floats, Head, Slice, link,
 from edgecl.runtime.metadata import INPUT_NAME, KEY, Metadata
 
 OPSET, IR_VERSION = 17, 8  # what JetPack 6's TensorRT and ONNX Runtime accept
+LENGTH_DELIMITED = 2  # protobuf's wire type for a message
 
 
 def build(
@@ -26,16 +27,15 @@ def build(
     heads: Mapping[str, Head],
     rivals: Rivals,
     calibration: Calibration | None,
-) -> bytes:
-    """One input, as the spec stores samples, and the metadata's outputs. Heads stay in FP32."""
-    model = helper.make_model(
-        onnx.GraphProto(name="edgecl"),
-        opset_imports=[helper.make_opsetid("", OPSET)],
-        ir_version=IR_VERSION,
-        producer_name="edgecl",
-    )
-    helper.set_model_props(model, {KEY: msgspec.json.encode(metadata).decode()})
-    op, linked = Writer(model.graph), list(link(slices))
+) -> list[bytes]:
+    """The file, in parts. One input, as the spec stores samples, and the metadata's outputs. Heads stay in FP32."""
+    graph, constants = onnx.GraphProto(name="edgecl"), []
+
+    def keep(constant: TensorProto) -> None:
+        """Protobuf needs several times a message's size to serialise it, and joins messages that follow each other."""
+        constants.append(onnx.GraphProto(initializer=[constant]).SerializeToString())
+
+    op, linked = Writer(graph, keep), list(link(slices))
     filters = {node.name: (weight, bias) for node, weight, bias in linked}
     floating = Fp16 if metadata.precision == "fp16" else Fp32
     operations = Int8(op, filters, calibration) if calibration else floating(op, filters)
@@ -66,7 +66,21 @@ def build(
             answers[outputs.affinity(task)] = op("Gemm", shared, *rivals[task], transB=1)
     for name, shape in metadata.outputs.items():
         op.output(name, answers[name], shape)
-    return bytes(model.SerializeToString())
+    return _as_model(metadata, [graph.SerializeToString(), *constants])
+
+
+def _as_model(metadata: Metadata, graph: list[bytes]) -> list[bytes]:
+    """The model's other fields, then the graph as a field of known length."""
+    model = onnx.ModelProto(
+        opset_import=[helper.make_opsetid("", OPSET)], ir_version=IR_VERSION, producer_name="edgecl"
+    )
+    helper.set_model_props(model, {KEY: msgspec.json.encode(metadata).decode()})
+    tag = model.GRAPH_FIELD_NUMBER << 3 | LENGTH_DELIMITED
+    return [model.SerializeToString(), _varint(tag), _varint(sum(map(len, graph))), *graph]
+
+
+def _varint(number: int) -> bytes:
+    return bytes([number & 127 | 128]) + _varint(number >> 7) if number > 127 else bytes([number])
 
 
 def _normalised(op: Writer, spec: InputSpec) -> Value:

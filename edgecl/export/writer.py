@@ -1,5 +1,6 @@
 """Append operators and constants to an ONNX graph, without naming them by hand."""
 
+from collections.abc import Callable
 from typing import Any
 
 import numpy as np
@@ -9,8 +10,10 @@ from onnx import helper, numpy_helper
 
 
 class Writer:
-    def __init__(self, graph: onnx.GraphProto) -> None:
-        self._graph = graph
+    """Constants go into the graph too, unless `keep` takes them."""
+
+    def __init__(self, graph: onnx.GraphProto, keep: Callable[[onnx.TensorProto], None] | None = None) -> None:
+        self._graph, self._keep = graph, keep or graph.initializer.append
 
     def __call__(self, kind: str, *inputs: str | NDArray[Any] | float | list[int], **attributes: Any) -> str:
         """Add an operator, and return the name of its output. Inputs that are not names become constants."""
@@ -34,7 +37,7 @@ class Writer:
 
     def _constant(self, name: str, value: NDArray[Any] | float | list[int]) -> str:
         array = np.asarray(value, np.float32 if isinstance(value, float) else None)
-        self._graph.initializer.append(numpy_helper.from_array(array, name))
+        self._keep(numpy_helper.from_array(array, name))
         return name
 
 

@@ -16,6 +16,7 @@ from edgecl.errors import EdgeclError, describe
 from edgecl.network import contest
 from edgecl.runtime.metadata import Metadata
 from edgecl.service import children
+from edgecl.store.files import TensorFiles
 from edgecl.store.folder import Store
 from edgecl.store.manifest import Manifest, Task
 
@@ -23,16 +24,21 @@ LONGEST_BUILD_S = 300
 
 
 class _Order(msgspec.Struct):
-    root: str
+    folder: str
     manifest: Manifest
     tasks: Sequence[Task]
     best: bool
 
 
+class _VerifiedFiles(TensorFiles):
+    def verify(self, file_id: str) -> None:
+        """`salvage` has just done so."""
+
+
 @contextmanager
 def built(store: Store, manifest: Manifest, tasks: Sequence[Task], *, best: bool) -> Iterator[Path]:
-    """The path of the graph, which is in memory and never touches the disk."""
-    order = _Order(str(store.root), manifest, tasks, best)
+    """The path of the graph, which is in memory and never touches the disk. `tasks` must come from `salvage`."""
+    order = _Order(str(store.files.folder), manifest, tasks, best)
     with os.fdopen(os.memfd_create("edgecl"), "w+b") as graph, children.start(__name__, stdout=graph) as child:
         try:
             child.communicate(msgspec.json.encode(order), LONGEST_BUILD_S)
@@ -49,10 +55,10 @@ def main() -> None:
 
     order = msgspec.json.decode(sys.stdin.buffer.read(), type=_Order)
     try:
-        slices, heads = Store(Path(order.root)).files.network(order.tasks)
+        slices, heads = _VerifiedFiles(Path(order.folder)).network(order.tasks)
         rivals = contest.rivals(heads, order.manifest.blueprint.backbone_taps) if order.best else {}
         metadata = Metadata.of(order.manifest, order.tasks, heads, rivals, "fp32")
-        sys.stdout.buffer.write(graph.build(metadata, slices, heads, rivals, None))
+        sys.stdout.buffer.writelines(graph.build(metadata, slices, heads, rivals, None))
     except (EdgeclError, OSError) as error:
         sys.exit(describe(error))
 
