@@ -125,6 +125,17 @@ def test_old_versions_go_but_not_from_under_a_reader(model):
     assert not any(store.files.path(file_id).exists() for file_id in first.files)
 
 
+def test_pruning_reads_older_versions_only_for_files_that_the_newest_does_not_name(model, monkeypatch):
+    learn_shape(model)
+    store, read, reading = Store(model.path), [], Store.reading
+    monkeypatch.setattr(Store, "reading", lambda self, version: read.append(version) or reading(self, version))
+    store.prune()
+    assert read == [2]
+    (orphan := store.files.path("0" * 64)).touch()
+    store.prune()
+    assert (read, orphan.exists()) == ([2, 2, 1], False)
+
+
 def test_a_second_writer_is_told_who_holds_the_lock_and_readers_go_on(model):
     with Store(model.path).writing():
         with pytest.raises(BusyError, match=f"process {os.getpid()} "):

@@ -125,7 +125,7 @@ class Serving:
             if tasks and not answerer:
                 with builder.built(self.store, manifest, list(tasks), best=self._config.best) as graph:
                     answerer = self._warmed(Predictor(graph, device=self._config.device, threads=self._threads))
-            status = overview.describe(self.store, manifest, problems)
+            status = overview.describe(manifest, history, problems)
         return Served(manifest=manifest, status=status, tasks=tasks, answerer=answerer, problems=problems)
 
     def _warmed(self, predictor: Predictor) -> Answerer:

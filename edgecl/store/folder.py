@@ -22,7 +22,7 @@ import msgspec
 
 from edgecl.errors import BusyError, DamagedModelError, InputError
 from edgecl.store import durable
-from edgecl.store.files import TensorFiles, damaged
+from edgecl.store.files import SUFFIX, TensorFiles, damaged
 from edgecl.store.manifest import Manifest, decode, encode
 
 VERSIONS_KEPT = 10
@@ -123,10 +123,17 @@ class Store:
         self.delete(self.versions()[:-VERSIONS_KEPT])
         durable.remove_partials(self._manifests)
 
-        manifests = self.history()
-        if len(manifests) < len(self.versions()):
-            return  # a damaged manifest may yet be restored, and then needs its files
-        self.files.keep_only(set(pending.files if pending else ()).union(*(manifest.files for manifest in manifests)))
+        present = {path.stem for path in self.files.folder.glob(f"*{SUFFIX}")}
+        named = pending.files if pending else set()
+        for version in reversed(self.versions()):
+            if present <= named:  # usually after the newest, and manifests grow with the number of tasks
+                break
+            try:
+                with self.reading(version) as manifest:
+                    named |= manifest.files
+            except DamagedModelError:
+                return  # it may yet be restored, and then needs its files
+        self.files.keep_only(named)
 
     def delete(self, versions: Collection[int]) -> bool:
         """Whether all are gone. One that is being read stays. For the writer only."""

@@ -11,10 +11,10 @@ from edgecl.store.manifest import Manifest, Task
 
 def status(store: Store) -> Status:
     with store.reading() as manifest:
-        return describe(store, manifest, _damage(store, manifest))
+        return describe(manifest, store.history(), _damage(store, manifest))
 
 
-def describe(store: Store, manifest: Manifest, damaged: Iterable[str]) -> Status:
+def describe(manifest: Manifest, history: Iterable[Manifest], damaged: Iterable[str]) -> Status:
     initial = manifest.blueprint.widths
     return Status(
         version=manifest.version,
@@ -29,7 +29,7 @@ def describe(store: Store, manifest: Manifest, damaged: Iterable[str]) -> Status
             LayerStatus(name=layer, filters=manifest.filters(layer), free=free, initial=initial[layer])
             for layer, free in manifest.free.items()
         ),
-        versions=tuple(map(version, store.history())),
+        versions=tuple(map(version, history)),
         damaged=tuple(damaged),
     )
 
