@@ -56,6 +56,8 @@ def labels(cells: Sequence[str]) -> list[str]:
 
 def ambiguous_comma(cells: Sequence[str]) -> str | None:
     """A cell such as "1,024" among others such as "998", where the comma may separate thousands."""
+    if "," not in "".join(cells):
+        return None
     filled = [cell.strip() for cell in cells if cell.strip()]
     with_comma = [cell for cell in filled if "," in cell]
     if 0 < len(with_comma) < len(filled) and all(map(_WITH_THOUSANDS.fullmatch, with_comma)):

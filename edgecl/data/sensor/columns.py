@@ -19,6 +19,7 @@ _UNITS_S = {
     **dict.fromkeys(("us", "μs", "usec", "micros", "microseconds"), 1e-6),
     **dict.fromkeys(("ns", "nsec", "nsecs", "nanos", "nanosec", "nanoseconds"), 1e-9),
 }
+_BLANKS = ("", "nan")
 _UNIT_IN_BRACKETS = re.compile(r"(?<=\S)\s*[(\[](?!(\d+|[xyzXYZ])[)\]])[^()\[\]]*[)\]]$")
 
 # These match a whole name, written as words in lower case and without its unit.
@@ -64,9 +65,11 @@ class Column:
         self.unit_s = _time_unit(heading)
         self._phrase = " ".join(word for word in _words(bare(heading)) if word not in _UNITS_S)
         self._is_index = index == 0 and not bare(heading)  # as pandas and R write one
-        self._filled = [cell for cell in first_cells if cell.strip().lower() not in ("", "nan")]
+        values = cells.numbers(first_cells)
+        is_full = np.isfinite(values).all()
+        self._filled = first_cells if is_full else [cell for cell in first_cells if cell.strip().lower() not in _BLANKS]
         self.is_time_of_day = _share(np.isfinite(cells.times_of_day(self._filled[:20]))) > 0.5
-        values = self.read(first_cells)
+        values = self.read(first_cells) if self.is_time_of_day else values
         self.values = values[np.isfinite(values)]
         self._steps = np.diff(self.values)
 

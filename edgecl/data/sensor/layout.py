@@ -4,7 +4,8 @@ import csv
 import math
 import re
 from collections import Counter
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
+from contextlib import suppress
 from dataclasses import dataclass
 from statistics import median_low
 
@@ -28,7 +29,7 @@ class Layout:
 def find(opening: Sequence[str]) -> Layout:
     """Judge by a file's first lines."""
     delimiter = _delimiter(opening)
-    rows = list(split(opening, delimiter))
+    rows = split(opening, delimiter)
     readings = _readings(rows)
     first, width = readings[0], len(rows[readings[0]])
     filled = max(len(_trimmed(rows[index])) for index in readings)  # less than width, if lines end in a delimiter
@@ -46,15 +47,23 @@ def find(opening: Sequence[str]) -> Layout:
     return Layout(delimiter, header[: max(filled, len(_trimmed(header)))], headers[-1] + 1)
 
 
-def split(lines: Iterable[str], delimiter: str) -> Iterator[Row]:
+def split(lines: Iterable[str], delimiter: str) -> list[Row]:
     """Each line is parsed alone, so that one stray quote cannot swallow the rest of the file."""
     dialect = csv.reader((), delimiter=delimiter, skipinitialspace=True).dialect
-    for line in lines:
-        line = line.replace(" -> ", delimiter, 1)  # the Arduino serial monitor puts this after its time stamp
+    # The Arduino serial monitor puts the arrow after its time stamp.
+    ending = "" if delimiter == ";" else ";"
+    lines = [line.replace(" -> ", delimiter, 1).removesuffix(ending) for line in lines]
+    if '"' not in "".join(lines):  # then no row can run on, and one reader is much faster
+        with suppress(csv.Error):
+            return list(csv.reader(lines, dialect))
+
+    def alone(line: str) -> Row:
         try:
-            yield next(csv.reader((line if delimiter == ";" else line.removesuffix(";"),), dialect), [])
+            return next(csv.reader((line,), dialect), [])
         except csv.Error:
-            yield [line]
+            return [line]
+
+    return [alone(line) for line in lines]
 
 
 def _delimiter(lines: Sequence[str]) -> str:

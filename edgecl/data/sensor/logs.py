@@ -32,7 +32,7 @@ class Log:
 
     def __init__(self, name: str, path: Path, own_label: str, *, needs_labels: bool) -> None:
         self.name, self._table, self._own_label = name, Table(path), own_label
-        first = next(self._table.blocks())
+        first = self._table.first
         columns = [Column(index, heading, first.columns[index]) for index, heading in enumerate(self._table.headings)]
         self._schema = Schema(name, columns)
         if needs_labels:

@@ -37,14 +37,22 @@ class Table:
                 f"{path} has {len(self.headings):,} columns, and the limit is {MOST_COLUMNS:,}; "
                 "give each reading its own row."
             )
+        self.first = next(self._blocks(self._layout.lines_above))
 
     def blocks(self) -> Iterator[Block]:
-        lines, line_number = islice(self._lines(), self._layout.lines_above, None), self._layout.lines_above + 1
+        """The first is parsed only once, and most recordings are no longer."""
+        yield self.first
+        yield from self._blocks(int(self.first.lines[-1]))
+
+    def _blocks(self, lines_above: int) -> Iterator[Block]:
+        lines, line_number = islice(self._lines(), lines_above, None), lines_above + 1
         while batch := _take(lines, BLOCK_CELLS // max(10, len(self.headings))):
-            numbered = enumerate(layout.split(batch, self._layout.delimiter), line_number)
-            rows = {number: self._fitted(row) for number, row in numbered if not self._is_blank(row)}
+            rows, numbers = layout.split(batch, self._layout.delimiter), line_number + np.arange(len(batch))
+            if set(map(len, rows)) != {len(self.headings)} or not all(map(any, rows)):  # most blocks need no mending
+                filled = [index for index, row in enumerate(rows) if not self._is_blank(row)]
+                rows, numbers = [self._fitted(rows[index]) for index in filled], numbers[filled]
             if rows:
-                yield Block(list(zip(*rows.values(), strict=True)), np.array(list(rows)))
+                yield Block(list(zip(*rows, strict=True)), numbers)
             line_number += len(batch)
 
     def _is_blank(self, row: layout.Row) -> bool:
