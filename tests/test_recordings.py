@@ -8,7 +8,7 @@ import pytest
 
 from edgecl.data import reader
 from edgecl.data.sensor import ranges, signals, tables
-from edgecl.data.spec import Signals
+from edgecl.data.spec import Pictures, Signals, takes_the_same
 from edgecl.errors import InputError
 from edgecl.report import Report
 
@@ -300,6 +300,15 @@ def test_runs_carry_on_across_blocks(log, monkeypatch):
 
 
 # Rates and ranges
+
+
+def test_inputs_are_the_same_whatever_their_ranges_and_the_rounding_of_their_rate():
+    def spec(**changes):
+        return Signals(**{"window": 100, "channels": XYZ, "rate_hz": 33.3} | changes)
+
+    assert takes_the_same(spec(), spec(rate_hz=float(np.float32(33.3)), low=(0, 0, 0)))
+    others = spec(window=99), spec(channels=XYZ[::-1]), spec(rate_hz=33.4), spec(rate_hz=None)
+    assert not any(takes_the_same(spec(), other) for other in (*others, Pictures(width=8, height=8)))
 
 
 def test_a_faster_recording_is_resampled_without_aliasing(lone):

@@ -1,5 +1,6 @@
 """The kind and shape of input that a model takes, fixed by its first lesson."""
 
+import math
 from typing import ClassVar
 
 import msgspec
@@ -89,7 +90,10 @@ InputSpec = Pictures | Signals
 
 def takes_the_same(one: InputSpec, other: InputSpec) -> bool:
     """Whether samples made for the one suit the other. The ranges that lessons measure do not matter."""
-    return str(one) == str(other)
+    if not (isinstance(one, Signals) and isinstance(other, Signals)):
+        return one == other
+    is_same_rate = math.isclose(one.rate_hz or 0, other.rate_hz or 0, rel_tol=1e-5)  # a device states it in 32 bits
+    return is_same_rate and one.window == other.window and one.channels == other.channels
 
 
 def batch_size(spec: InputSpec) -> int:
