@@ -10,7 +10,6 @@ from edgecl.data.names import clean_name
 from edgecl.data.source import Data
 from edgecl.data.spec import Crop
 from edgecl.errors import InputError
-from edgecl.export.exporter import export
 from edgecl.learning.options import Options
 from edgecl.network import contest
 from edgecl.report import Progress, Report
@@ -126,6 +125,8 @@ class Model(Answering):
 
         calibrate: samples to calibrate and check on instead of the kept ones, in any form that `predict` takes
         """
+        from edgecl.export.exporter import export
+
         return export(self._store, Path(path), tasks, precision, calibrate, self.device, Report(self.progress))
 
     def rollback(self, version: int | None = None) -> Version:
@@ -146,10 +147,12 @@ class Model(Answering):
 
     def drop_lesson(self, task: str, lesson: int) -> Lesson:
         """Drop the kept samples of a task's mislabelled lesson, and teach it again on those of all its others."""
+        with (store := self._store).reading() as manifest:
+            (known,) = manifest.select(task)
+            if lesson not in range(1, known.lessons + 1):  # to refuse at once, and in the right words
+                editing.lesson_samples(store.files, known, lesson)
         from edgecl.learning.course import learn
 
-        with (store := self._store).reading() as manifest:  # to refuse at once, and in the right words
-            editing.lesson_samples(store.files, manifest.select(task)[0], lesson)
         self._loaded, options = None, Options(dropped_lesson=lesson, force=True, device=self.device)
         return learn(self._store, clean_name(task, "task"), None, options, Report(self.progress))
 

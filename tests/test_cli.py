@@ -129,11 +129,20 @@ def test_the_preview_shows_the_pixels_that_the_network_gets(cli, model, colours,
         assert sheet.width > 5 * seen.width
 
 
-def test_status_does_not_import_torch(model):
-    script = "import sys; from edgecl.cli import main; sys.exit(main(sys.argv[1:]) or 'torch' in sys.modules)"
-    result = subprocess.run([sys.executable, "-c", script, "status", model.path], capture_output=True, text=True)
-    assert result.returncode == 0
-    assert "# owned  . free" in result.stdout
+def output_and_imports(*arguments):
+    command = [sys.executable, "-X", "importtime", "-m", "edgecl", *arguments]
+    result = subprocess.run(command, capture_output=True, text=True, check=True)
+    return result.stdout, {line.rpartition("|")[2].strip() for line in result.stderr.splitlines()}
+
+
+def test_help_and_status_import_only_what_they_need(model):
+    out, imported = output_and_imports("--help")
+    assert "rollback" in out
+    assert not imported & {"torch", "numpy", "PIL"}
+    out, imported = output_and_imports("status", model.path)
+    assert "# owned  . free" in out
+    assert "numpy" in imported
+    assert not imported & {"torch", "onnx", "onnxruntime", "aiohttp", "edgecl.doctor", "edgecl.export"}
 
 
 def test_a_terminal_gets_progress_bars_and_stdout_stays_json(model, colours):

@@ -149,3 +149,5 @@ def test_a_mislabelled_lesson_is_dropped_and_the_later_one_stays(tmp_path, cli):
 def test_the_only_lesson_that_left_samples_cannot_be_dropped(model):
     with pytest.raises(InputError, match="no samples of any other lesson"):
         model.drop_lesson("colour", 1)
+    with pytest.raises(InputError, match="no samples of a lesson 0, only of 1"):
+        model.drop_lesson("colour", 0)

@@ -6,8 +6,7 @@ from collections.abc import Callable, Iterable
 from pathlib import Path
 from typing import TypeVar
 
-from edgecl.cli import console, demo, text
-from edgecl.doctor import examine
+from edgecl.cli import console, text
 from edgecl.errors import DamagedModelError, EdgeclError, InputError
 from edgecl.loading import load
 from edgecl.model import Model
@@ -116,12 +115,16 @@ def _serve(arguments: Namespace, progress: Progress | None) -> None:
 
 
 def _doctor(arguments: Namespace, progress: Progress | None) -> None:
+    from edgecl.doctor import examine
+
     _show(arguments, checkup := examine(), text.checkup)
     if problems := [finding.subject for finding in checkup.findings if finding.is_problem]:
         raise EdgeclError(f"found problems with {', '.join(problems)}.")
 
 
 def _demo(arguments: Namespace, progress: Progress | None) -> None:
+    from edgecl.cli import demo
+
     demo.run(arguments.folder, arguments.device, progress)
 
 

@@ -40,7 +40,10 @@ def remove_class(store: Store, name: str, label: str) -> Manifest:
 
 def lesson_samples(files: TensorFiles, task: Task, lesson: int) -> dict[str, int]:
     """How many samples of each class the task keeps from that lesson. Raises unless the lesson can be dropped."""
-    labels, lessons, is_check = _kept_columns(files, task)
+    return _droppable(task, lesson, *_kept_columns(files, task))
+
+
+def _droppable(task: Task, lesson: int, labels: Indices, lessons: Indices, is_check: Flags) -> dict[str, int]:
     if lesson not in lessons:
         others = f", only of {', '.join(map(str, np.unique(lessons)))}" if len(lessons) else ""
         raise InputError(f"task {task.name!r} keeps no samples of a lesson {lesson}{others}.")
@@ -57,7 +60,8 @@ def without_lesson(files: TensorFiles, task: Task, lesson: int, report: Report) 
 
     The other classes that it touched get a count of 0, so that the next fit takes their means from what is left.
     """
-    dropped, (labels, lessons, is_check) = lesson_samples(files, task, lesson), _kept_columns(files, task)
+    labels, lessons, is_check = _kept_columns(files, task)
+    dropped = _droppable(task, lesson, labels, lessons, is_check)
     touched = np.array([label in dropped for label in task.classes])
     stays = ~touched | np.isin(range(len(task.classes)), labels[(lessons != lesson) & ~is_check])
     head = files.head(task.head)
