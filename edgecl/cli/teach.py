@@ -11,10 +11,10 @@ from edgecl.cli import text
 from edgecl.errors import EdgeclError, InputError
 from edgecl.report import Progress, listing, log, printable
 from edgecl.service.client import Client
+from edgecl.service.limits import LONGEST_RECORDING_S
 from edgecl.units import show_bytes
 
 POLL_S = 0.05
-LONGEST_S = 600  # the daemon's limit for a recording
 
 
 def run(arguments: Namespace, progress: Progress | None) -> None:
@@ -30,9 +30,9 @@ class Teaching:
 
     def record(self) -> None:
         asked = self._arguments
-        seconds = asked.seconds if asked.seconds is not None else LONGEST_S if asked.samples else 5
-        if not 0 < seconds <= LONGEST_S or (asked.samples is not None and asked.samples < 1):
-            raise InputError(f"--seconds must be above 0 and at most {LONGEST_S}, and --samples 1 or more.")
+        seconds = asked.seconds if asked.seconds is not None else LONGEST_RECORDING_S if asked.samples else 5
+        if not 0 < seconds <= LONGEST_RECORDING_S or (asked.samples is not None and asked.samples < 1):
+            raise InputError(f"--seconds must be above 0 and at most {LONGEST_RECORDING_S}, and --samples 1 or more.")
         order = {"task": asked.task, "label": asked.label, "seconds": seconds, "samples": asked.samples}
         take, started = self._daemon.call("POST", "recording", order), time.monotonic()
         try:

@@ -3,7 +3,6 @@
 import hmac
 from urllib.parse import urlsplit
 
-import msgspec
 from aiohttp import web
 from aiohttp.typedefs import Handler, Middleware
 
@@ -19,7 +18,7 @@ HEADERS = {
     "Referrer-Policy": "same-origin",
     "Cache-Control": "no-store",
 }
-STATUSES = ((ShortageError, 507), (BusyError, 409), (InputError, 400), (msgspec.DecodeError, 400), (OSError, 507))
+STATUSES = ((ShortageError, 507), (BusyError, 409), (InputError, 400), (OSError, 507))
 
 
 def guard(token: str | None) -> Middleware:
@@ -43,7 +42,7 @@ def guard(token: str | None) -> Middleware:
             return await handler(request)
         except web.HTTPError as error:
             return refusal(error.status, error.text or error.reason)
-        except (EdgeclError, msgspec.DecodeError, OSError) as error:
+        except (EdgeclError, OSError) as error:
             return refusal(next((status for kind, status in STATUSES if isinstance(error, kind)), 500), describe(error))
 
     return check

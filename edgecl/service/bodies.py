@@ -13,7 +13,7 @@ from edgecl.data.spec import MOST_CHANNELS, Pictures, Signals
 from edgecl.errors import InputError
 from edgecl.sensors.sampling import LiveSample
 from edgecl.sensors.sensor import LARGEST_READING, Capture, Frame, Readings
-from edgecl.service.recorder import LONGEST_S
+from edgecl.service.limits import LONGEST_RECORDING_S
 
 FORMATS = ("JPEG", "PNG", "BMP", "PPM", "WEBP")
 MOST_PIXELS = 13_000_000
@@ -29,7 +29,7 @@ class Body(msgspec.Struct, frozen=True, forbid_unknown_fields=True):
 class Record(Body, frozen=True):
     task: str
     label: str
-    seconds: Annotated[float, Meta(gt=0, le=LONGEST_S)] = 5
+    seconds: Annotated[float, Meta(gt=0, le=LONGEST_RECORDING_S)] = 5
     samples: Annotated[int, Meta(ge=1)] | None = None
 
 

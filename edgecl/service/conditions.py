@@ -1,6 +1,7 @@
 """Whether the board can afford to learn just now."""
 
 import glob
+from collections.abc import Iterable
 from contextlib import suppress
 from pathlib import Path
 
@@ -13,18 +14,23 @@ LEARNER_BYTES = 768 * MIB  # torch and the smallest batches
 SPARE_BYTES = 128 * MIB  # that the machine must have left
 
 
+def sysfs_number(path: Path) -> int | None:
+    with suppress(OSError, ValueError):  # a sensor that is powered down cannot be read
+        return int(path.read_bytes() or b"?")
+    return None
+
+
+def hottest_celsius(thermometers: Iterable[Path]) -> float | None:
+    return max((reading / 1000 for reading in map(sysfs_number, thermometers) if reading is not None), default=None)
+
+
 class Conditions:
     def __init__(self, config: Config) -> None:
         self._config, self._is_hot = config, False
         self.budget = parse_bytes(config.memory) if config.memory else None
 
     def celsius(self) -> float | None:
-        """The hottest reading."""
-        readings = []
-        for path in glob.glob(self._config.thermometers):  # noqa: PTH207
-            with suppress(OSError, ValueError):  # a zone that is powered down cannot be read
-                readings.append(int(Path(path).read_bytes() or b"?") / 1000)
-        return max(readings, default=None)
+        return hottest_celsius(map(Path, glob.glob(self._config.thermometers)))  # noqa: PTH207
 
     def heat(self) -> str:
         """Why learning must pause, if it must."""

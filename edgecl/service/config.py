@@ -158,7 +158,7 @@ def _model(name: str, table: object, path: Path) -> ModelConfig:
     model = _convert(table, ModelConfig, path, prefix)
     if len(sources := [key for key in SOURCES if getattr(model, key)]) != 1:
         raise InputError(f"{path}: {prefix}: give exactly one of {', '.join(SOURCES)}; it has {len(sources)}.")
-    is_file = model.backbone not in ("resnet18", "scratch")
+    is_file = Options(backbone=model.backbone).backbone_file is not None
     model = msgspec.structs.replace(model, path=model.path or name)
     model = _anchored(model, path, "path", "serial", "replay", *["backbone"] * is_file)
 

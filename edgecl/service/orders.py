@@ -7,7 +7,8 @@ from typing import TYPE_CHECKING, Any
 from edgecl.errors import BusyError, EdgeclError, InputError, describe
 from edgecl.sensors import frames
 from edgecl.sensors.sensor import Command
-from edgecl.service.recorder import LONGEST_S, Take
+from edgecl.service.limits import LONGEST_RECORDING_S
+from edgecl.service.recorder import Take
 
 if TYPE_CHECKING:
     from edgecl.service.station import Station
@@ -40,7 +41,7 @@ class Orders:
         station = self._station
         match command.verb, command.names:
             case "record", (task, label):
-                station.record(task, label, seconds=LONGEST_S, by=command)
+                station.record(task, label, seconds=LONGEST_RECORDING_S, by=command)
             case "stop", _:
                 if not (take := station.recorder.stop()):
                     raise BusyError("nothing was being recorded")

@@ -14,10 +14,10 @@ from edgecl.data.spec import InputSpec, takes_the_same
 from edgecl.errors import BusyError, EdgeclError, describe
 from edgecl.sensors.sampling import LiveSample
 from edgecl.sensors.sensor import Counts
+from edgecl.service.limits import LONGEST_RECORDING_S
 from edgecl.store.inbox import Inbox, Recording
 from edgecl.units import MIB
 
-LONGEST_S = 600.0
 CHUNK_S, CHUNK_BYTES = 1.0, 4 * MIB
 MOST_UNWRITTEN_BYTES = 32 * MIB
 
@@ -64,7 +64,7 @@ class Recorder:
         with self._lock:
             if take := self.current:
                 if (take.task, take.label) == (task, label):
-                    take.deadline = min(began + seconds, take.began + LONGEST_S)
+                    take.deadline = min(began + seconds, take.began + LONGEST_RECORDING_S)
                     return take
                 if not (by_device and take.by_device):
                     raise BusyError(f"{take.label!r} is being recorded; stop that first.")

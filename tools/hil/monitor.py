@@ -9,6 +9,7 @@ from typing import NamedTuple
 import psutil
 
 from edgecl.service.client import UnreachableError
+from edgecl.service.conditions import hottest_celsius, sysfs_number
 from hil.service import Service
 
 SYS = Path("/sys")
@@ -27,7 +28,7 @@ def thermometers() -> list[Path]:
 
 
 def celsius() -> float | None:
-    return max((reading / 1000 for path in thermometers() if (reading := _number(path))), default=None)
+    return hottest_celsius(thermometers())
 
 
 def watts() -> float | None:
@@ -35,7 +36,7 @@ def watts() -> float | None:
     for label in SYS.glob("bus/i2c/devices/*/hwmon/hwmon*/in*_label"):
         if label.read_text().strip() == "VDD_IN":
             rail = label.name.removeprefix("in").removesuffix("_label")
-            millivolts, milliamps = (_number(label.with_name(f"{kind}{rail}_input")) for kind in ("in", "curr"))
+            millivolts, milliamps = (sysfs_number(label.with_name(f"{kind}{rail}_input")) for kind in ("in", "curr"))
             return millivolts * milliamps / 1e6 if millivolts and milliamps else None
     return None
 
@@ -69,9 +70,3 @@ class Monitor:
             with suppress(UnreachableError, ValueError):  # it is killed now and then, in mid-line too
                 for answer in self._service.client.predictions():
                     self.latencies.append((self.now(), answer["latency_ms"]))
-
-
-def _number(path: Path) -> int | None:
-    with suppress(OSError, ValueError):
-        return int(path.read_bytes() or b"?")
-    return None
