@@ -1,7 +1,7 @@
 """Every feature through the command, Python and the daemon, on its usual input and on ten times as much.
 
 A command's time includes its start-up. After the first section, Python has its imports done and the daemon runs.
-The daemon is sent a request for each picture, and for each thousand readings.
+The daemon is sent a request for each picture, and for each thousand readings. It answers each, in a lesson too.
 """
 
 import logging
@@ -15,6 +15,7 @@ from collections.abc import Callable, Iterator
 from contextlib import closing, contextmanager, suppress
 from functools import partial
 from pathlib import Path
+from tempfile import TemporaryDirectory
 
 import numpy as np
 import psutil
@@ -145,8 +146,10 @@ class Inputs:
 
 @contextmanager
 def copy_of(model: Path) -> Iterator[Path]:
-    with scratch_folder() as folder:
-        yield Path(shutil.copytree(model, folder / "model"))
+    """Of links, since a model's files never change."""
+    with TemporaryDirectory(dir=model.parent) as folder:
+        lock = shutil.ignore_patterns("*.lock")
+        yield shutil.copytree(model, Path(folder) / "model", ignore=lock, copy_function=os.link)
 
 
 @contextmanager
@@ -220,8 +223,8 @@ class Width:
                 return *answered(model, folder := make(count)), self.timed(push_files, service, folder)
 
             for kind, usual, make in (
-                ("PNGs of 28x28", 60, inputs.digits),
-                ("JPEGs of 1280x720", 20, partial(inputs.photos, size=(1280, 720))),
+                ("PNGs of 28x28", 30, inputs.digits),
+                ("JPEGs of 1280x720", 10, partial(inputs.photos, size=(1280, 720))),
                 ("JPEGs of 4000x3000", 2, partial(inputs.photos, size=(4000, 3000))),
             ):
                 self.show("read pictures", usual, kind, partial(pictures, make))
@@ -235,7 +238,7 @@ class Width:
                 pushed = self.timed(lambda: [service.client.call("POST", "samples", body) for body in bodies])
                 return *answered(imu, inputs.logs(rows)), pushed
 
-            self.show("read CSV", 20_000, "rows of 6 channels", logs)
+            self.show("read CSV", 10_000, "rows of 6 channels", logs)
 
     def learning(self) -> None:
         inputs = self.inputs
