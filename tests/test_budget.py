@@ -10,8 +10,7 @@ from PIL import Image
 
 from edgecl import EdgeclError, InputError, Model, memory
 from edgecl.data.rows import Rows
-from edgecl.learning import lesson as lesson_module
-from edgecl.learning import plan
+from edgecl.learning import plan, trainer
 from edgecl.network.execute import Protected
 from edgecl.units import MIB, parse_bytes
 from tests.helpers import QUICK, contents, edgecl_process, pictures, write_folders
@@ -63,14 +62,14 @@ def test_a_late_task_runs_no_more_of_the_network_than_an_early_one(tmp_path, mon
 
 
 def test_running_out_of_gpu_memory_halves_the_batches(model, monkeypatch):
-    warp = lesson_module.warp
+    warp = trainer.warp
 
-    def choosy(x, rng):
+    def choosy(x, *views):
         if len(x) > 16:
             raise torch.cuda.OutOfMemoryError
-        return warp(x, rng)
+        return warp(x, *views)
 
-    monkeypatch.setattr(lesson_module, "warp", choosy)
+    monkeypatch.setattr(trainer, "warp", choosy)
     lesson = model.learn("again", pictures("colour", 40), epochs=3)
     assert lesson.warnings[-1].endswith("batches of 16")
     assert lesson.accuracy > 0.9
@@ -129,7 +128,7 @@ def test_too_little_disk_is_refused_with_an_amount_that_works(tmp_path):
 
 
 def test_at_the_size_limit_a_lesson_learns_with_what_fits_and_says_so(model, cli, tmp_path):
-    limit, folder = model.status().weights + 30_000, write_folders(tmp_path / "data", *pictures("colour", 40))
+    limit, folder = model.status().weights + 10_000, write_folders(tmp_path / "data", *pictures("colour", 40))
     code, out, err = cli("learn", model.path, "again", folder, "--max-weights", limit, "--epochs", 6, "--json")
     assert code == 0
     assert json.loads(out)["at_size_limit"]
@@ -144,7 +143,7 @@ def test_a_full_pretrained_model_still_learns_a_head(tmp_path, backbone_file):
     model = Model(tmp_path / "robot")
     model.learn("shape", pictures("shape", 5), size=32, epochs=1)
     before = model.status()
-    lesson = model.learn("colour", pictures("colour", 20), max_weights=before.weights + 194_000)
+    lesson = model.learn("colour", pictures("colour", 20), max_weights=before.weights + 192_700)
     assert lesson.at_size_limit
     assert model.status().layers == before.layers
     assert model.evaluate("colour", pictures("colour", 10, seed=1)).accuracy > 0.9

@@ -126,7 +126,7 @@ def test_a_stream_longer_than_the_disk_is_learned_a_spool_full_at_a_time(tmp_pat
             files_on_the_way.append(len(list(model.path.glob("tensors/*"))))
             yield buffer, y
 
-    lesson = model.learn("colour", chunks(), disk="160KiB", **QUICK)
+    lesson = model.learn("colour", chunks(), disk="384KiB", **QUICK)
     status = model.status()
     assert lesson.learned == {"blue": 200, "green": 200, "red": 200}
     assert status.tasks[0].lessons >= 3
@@ -137,7 +137,7 @@ def test_a_stream_longer_than_the_disk_is_learned_a_spool_full_at_a_time(tmp_pat
 
 def test_a_stream_that_starts_with_one_long_class_says_what_it_passed_over(tmp_path):
     lesson = Model(tmp_path / "robot").learn(
-        "colour", iter([pictures(["red"], 400), pictures(["blue"], 50)]), disk="160KiB", **QUICK
+        "colour", iter([pictures(["red"], 400), pictures(["blue"], 50)]), disk="384KiB", **QUICK
     )
     assert lesson.learned["blue"] == 50
     assert any(f"passed over {400 - lesson.learned['red']} samples of 'red'" in warning for warning in lesson.warnings)
@@ -150,5 +150,5 @@ def test_a_stream_that_breaks_commits_nothing(model):
 
     before = contents(model.path)
     with pytest.raises(ConnectionError):
-        model.learn("shape", chunks(), disk="160KiB", epochs=1)
+        model.learn("shape", chunks(), disk="384KiB", epochs=1)
     assert contents(model.path) == before

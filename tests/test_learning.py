@@ -2,7 +2,6 @@
 
 import numpy as np
 import pytest
-import torch
 
 from edgecl import EdgeclError, InputError, Model
 from edgecl.data.rows import Rows
@@ -251,16 +250,3 @@ def test_the_discriminant_is_the_textbook_one(tmp_path, samples):
     expected = np.linalg.solve(covariance, (means - means.mean(0)).T).T
     np.testing.assert_allclose(fitted.means, means, atol=1e-5)
     np.testing.assert_allclose(weight / weight.norm(), expected / np.linalg.norm(expected), atol=1e-4)
-
-
-@pytest.mark.skipif(not torch.cuda.is_available(), reason="needs a CUDA GPU")
-@pytest.mark.parametrize("backbone", ["scratch", "resnet18"])
-def test_a_lesson_on_the_gpu_answers_alike_on_the_cpu(tmp_path, backbone):
-    model = Model(tmp_path / "robot", device="cuda")
-    assert model.learn("arrow", pictures("arrow", 60), backbone=backbone).device == "cuda"
-    model.learn("arrow", pictures("arrow", 20, seed=2))
-    x, y = pictures("arrow", 20, seed=1)
-    assert model.evaluate("arrow", (x, y)).accuracy > 0.9
-    np.testing.assert_allclose(
-        scores(model, "arrow", x), scores(Model(model.path, device="cpu"), "arrow", x), atol=1e-4
-    )

@@ -12,8 +12,8 @@ import torch
 from edgecl import InputError
 from edgecl.learning import augment
 from edgecl.learning import draft as draft_module
-from edgecl.learning.augment import warp
-from edgecl.learning.consolidate import consolidate, importance
+from edgecl.learning.augment import draw_views, warp
+from edgecl.learning.consolidate import consolidate, importance, narrowed
 from edgecl.learning.draft import Draft
 from edgecl.network import blueprints, growth, pretrained
 from edgecl.network.execute import Protected
@@ -26,7 +26,7 @@ def random_draft(seed):
     """A draft of random widths for pictures or windows of a random size, and a batch for it."""
     rng = np.random.default_rng(seed)
     size = (1 if seed % 3 == 0 else int(rng.integers(9, 100)), int(rng.integers(17, 100)))
-    blueprint = blueprints.from_scratch(*size)
+    blueprint = blueprints.plain(size) if seed % 3 == 1 else blueprints.reduced_resnet18(size, blueprints.SIGNAL_WIDTHS)
     widths = {layer: int(rng.integers(3, 10)) for layer in blueprint.widths}
     x = torch.tensor(rng.normal(size=(48, 3, *size)), dtype=torch.float32)
     return Draft(blueprint.nodes, widths, 3, None, rng, CPU), x, blueprint, rng
@@ -91,10 +91,42 @@ def test_an_allotment_fits_and_comes_out_of_the_pool(seed):
     free = {layer: int(rng.integers(width)) for layer, width in initial.items()}
     owned = {layer: int(rng.integers(1, 2 * width)) for layer, width in initial.items()} if seed % 2 else {}
     most = int(rng.integers(200))
-    offered, pool, is_limited = growth.allot(initial, free, owned, 3, lambda widths: sum(widths.values()) <= most)
+    grown = growth.expand(initial, free, 3)
+    offered, pool, is_limited = growth.allot(initial, free, grown, owned, lambda widths: sum(widths.values()) <= most)
     assert all(0 <= count <= pool[layer] >= free[layer] for layer, count in offered.items())
     assert not offered or sum(offered.values()) + sum(owned.values()) <= most
-    assert is_limited == (offered != growth.offer(initial, growth.expand(initial, free, 3), owned))
+    assert is_limited == (offered != growth.offer(initial, grown, owned))
+
+
+@pytest.mark.parametrize("samples", [1, 750, 2_500, 5_000, 10**6])
+def test_a_slice_is_as_large_as_its_samples_earn(samples):
+    blueprint = blueprints.plain((32, 32))
+    allowed = growth.allowance(blueprint, samples)
+    weights = blueprint.weights(growth.widths_within(blueprint, allowed, 3), 3)
+    assert 0.8 * min(allowed, blueprint.weights(blueprint.widths, 3)) < weights <= allowed == 20 * max(750, samples)
+    assert [growth.allowance(blueprint, samples, spare) - allowed for spare in (-5, 100, 10**9)] == [
+        0,
+        100,
+        allowed / 2,
+    ]
+
+
+def test_a_narrowed_copy_keeps_the_most_important_filters():
+    draft, x, _, _ = random_draft(1)
+    for layer in draft.widths:
+        for part in draft.parts("scale", "shift", layer=layer):
+            part.detach()[:2] = 0
+    piece = consolidate(draft, importance(draft, [x]), keep_first=draft.widths)
+    copy = narrowed(piece, {layer: width - 2 for layer, width in draft.widths.items()})
+    torch.testing.assert_close(run(copy, x), run(piece, x)[:, 2:], atol=1e-4, rtol=1e-4)
+
+
+def test_pooling_first_stores_what_it_trained_even_if_a_scale_went_negative(monkeypatch):
+    monkeypatch.setattr(draft_module, "STATISTICS_MOMENTUM", 1.0)
+    draft, x, _, _ = random_draft(4)
+    draft.tensors["stem.scale"].detach()[::2] = -1
+    piece = consolidate(draft, importance(draft, [x]), keep_first=draft.widths)
+    torch.testing.assert_close(run(piece, x), draft(x)[draft.output].detach(), atol=0.02, rtol=0.02)
 
 
 def test_the_reserve_rises_with_depth_and_task_count():
@@ -107,10 +139,21 @@ def test_each_pooling_cell_is_an_average():
     np.testing.assert_allclose(matrix.sum(0), 1, rtol=1e-6)
 
 
+def warped_by(x, **how):
+    return warp(x, *map(torch.from_numpy, draw_views(x.shape, np.random.default_rng(0), **how)))
+
+
+def test_only_the_second_half_of_a_batch_is_mirrored_and_recoloured():
+    x = torch.stack([torch.linspace(-1, 1, 24).expand(24, 24), torch.ones(24, 24)]).expand(40, -1, -1, -1)
+    warped = warped_by(x, mirror=True)
+    assert (warped[:, 0, 12, 16] > warped[:, 0, 12, 8]).tolist() == [True] * 20 + [False] * 20
+    assert torch.isclose(warped[:, 1].mean((1, 2)), torch.tensor(1.0)).tolist() == [True] * 20 + [False] * 20
+
+
 def test_warps_never_mirror_or_turn_far():
     ramp = torch.linspace(-1, 1, 24)
     x = torch.stack([ramp.expand(24, 24), ramp[:, None].expand(24, 24)]).expand(500, -1, -1, -1)
-    warped = warp(x, np.random.default_rng(0))
+    warped = warped_by(x)
     rightward, downward = warped[:, :, 12, 16] - warped[:, :, 12, 8], warped[:, :, 16, 12] - warped[:, :, 8, 12]
     assert torch.atan2(rightward[:, 1], rightward[:, 0]).abs().max() < math.pi / 8
     assert torch.atan2(downward[:, 0], downward[:, 1]).abs().max() < math.pi / 8
@@ -124,7 +167,8 @@ def test_warps_sample_as_grid_sample_does(size):
         torch.randn(3, *size, 2, generator=rng),
     )
     expected = torch.nn.functional.grid_sample(x, grid, padding_mode="border", align_corners=False)
-    torch.testing.assert_close(augment._sample(x, grid[..., 1] * size[0] / 2, grid[..., 0] * size[1] / 2), expected)
+    for sample in (augment._sample, augment._look_up):
+        torch.testing.assert_close(sample(x, grid[..., 1] * size[0] / 2, grid[..., 0] * size[1] / 2), expected)
 
 
 def test_the_backbone_computes_what_torchvision_does(tmp_path):

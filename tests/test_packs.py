@@ -113,7 +113,7 @@ def test_a_model_that_would_answer_differently_refuses_it(model, pack, tmp_path)
     (larger := Model(tmp_path / "larger")).learn("colour", pictures("colour", 3, side=16), **QUICK)
     with pytest.raises(InputError, match="12x12 pictures, and this model takes 16x16"):
         larger.install(pack)
-    model.learn("colour", pictures("colour", 3), epochs=1, force=True, max_weights=model.status().weights + 50_000)
+    model.learn("colour", pictures("colour", 3), epochs=1, force=True, max_weights=model.status().weights + 10_000)
     with pytest.raises(InputError, match="limit"):
         model.install(pack)
 

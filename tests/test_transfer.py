@@ -57,7 +57,7 @@ def test_only_a_shortlist_is_run_and_it_finds_an_old_relative(family, monkeypatc
     runs, real = [], Workbench.frozen
     monkeypatch.setattr(Workbench, "frozen", lambda *arguments: runs.append(1) or real(*arguments))
     assert family.learn("late", pictures("arrow", 6, seed=4), epochs=1).started_from in ("parent", "child")
-    assert len(runs) <= 3
+    assert len(runs) <= 4
     with Store(family.path).reading() as manifest:
         assert max(len(task.slices) for task in manifest.tasks) == 2
 

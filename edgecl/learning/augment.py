@@ -1,47 +1,78 @@
-"""Small random warps. Nothing is mirrored, recoloured or turned far, since those can change a label."""
+"""Random views of a batch. They are drawn on the host and applied on the device, so a seed gives the same everywhere.
+
+Warps are small. Mirroring and recolouring can change a label, so they are kept to the second half of a batch,
+which the trainer classifies apart.
+"""
 
 import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
+from edgecl.network.graph import Floats
+
 TURN, SKEW = 0.2, 0.14  # radians
 ZOOM, STRETCH = 0.2, 0.22  # logarithms of scale
 SHIFT = 0.07  # of a side
 TIME_SHIFT = 0.15  # of a window
+LIGHT, TINT = 0.5, 0.25  # of the input's standard deviation
+MANY_CHANNELS = 16
 
 
-def warp(x: Tensor, rng: np.random.Generator) -> Tensor:
-    """Warp each of (batch, channels, height, width) differently.
-
-    A warped feature map is close to the feature map of a warped picture. So cached outputs of
-    the backbone give a fresh view at every step, without the backbone running again.
-    """
-    batch, _, height, width = x.shape
+def draw_views(
+    shape: torch.Size, rng: np.random.Generator, strength: float = 1, *, mirror: bool = False
+) -> list[Floats]:
+    """For (batch, channels, height, width), the other arguments of `warp`."""
+    batch, channels, height, width = shape
     if height == 1:
-        return _slide(x, rng)
-    turn, zoom, stretch, skew, right, down = (
-        rng.uniform(-1, 1, (6, batch)) * np.array([[TURN, ZOOM, STRETCH, SKEW, SHIFT, SHIFT]]).T
-    )
+        reach = int(TIME_SHIFT * width)
+        return [rng.integers(-reach, reach + 1, (batch, 1)).astype(np.float32)]
+    limits = strength * np.array([[TURN, ZOOM, STRETCH, SKEW, SHIFT, SHIFT]]).T
+    turn, zoom, stretch, skew, right, down = rng.uniform(-1, 1, (6, batch)) * limits
     cos, sin = np.exp(zoom) * np.cos(turn), np.exp(zoom) * np.sin(turn)
     maps = np.array([[cos / np.exp(stretch), sin, down * height], [skew - sin, cos * np.exp(stretch), right * width]])
+    views = [maps.transpose(2, 0, 1)]
+    if mirror:
+        maps[1, :, batch // 2 :] *= -1
+        contrast, brightness = strength * LIGHT * rng.uniform(-1, 1, (2, batch, 1))
+        tint = strength * TINT * rng.uniform(-1, 1, (batch, channels))
+        views.append(np.stack(np.broadcast_arrays(contrast, brightness + tint)))
+        views[-1][:, : batch // 2] = 0
+    return [np.ascontiguousarray(view, np.float32) for view in views]
+
+
+def warp(x: Tensor, maps: Tensor, colours: Tensor | None = None) -> Tensor:
+    """A warped feature map is close to that of a warped picture, so the backbone need not run again for a new view.
+
+    maps:    (batch, 2, 3), affine, of places (row, column, 1) measured from the centre; or for windows, their shifts
+    colours: (2, batch, channels), the changes of contrast and of level
+    """
+    _, channels, height, width = x.shape
+    if height == 1:
+        return _slide(x, maps.long())
     rows, columns = (torch.arange(side, device=x.device) - (side - 1) / 2 for side in (height, width))
-    by_row, by_column, offset = rows.new_tensor(maps)[..., None, None].unbind(1)
-    return _sample(x, *(by_row * rows[:, None] + offset + by_column * columns))
+    by_row, by_column, offset = maps[..., None, None].unbind(2)
+    places = by_row * rows[:, None] + offset + by_column * columns
+    warped = (_look_up if x.is_cpu and channels >= MANY_CHANNELS else _sample)(x, *places.unbind(1))
+    if colours is not None:
+        contrast, level = colours[..., None, None]
+        warped = warped.mul_(1 + contrast).add_(level)
+    return warped.to(x.dtype).contiguous(memory_format=torch.channels_last)
 
 
 def _sample(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
-    """Bilinear, at (batch, height, width) places measured from the centre. Edges are extended.
+    """Bilinear, at (batch, height, width) places. Edges are extended."""
+    grid = torch.stack([columns * (2 / x.shape[3]), rows * (2 / x.shape[2])], dim=1).permute(0, 2, 3, 1)
+    return F.grid_sample(x.float(), grid, padding_mode="border", align_corners=False)
 
-    As a weighted lookup of whole channel vectors, it is several times faster than grid_sample.
-    """
+
+def _look_up(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
+    """The same as a weighted lookup of whole channel vectors, which on a CPU is several times faster for long ones."""
     batch, channels, height, width = x.shape
     rows, columns = (rows + (height - 1) / 2).clamp_(0, height - 1), (columns + (width - 1) / 2).clamp_(0, width - 1)
     top, left = rows.int().clamp_max_(height - 2), columns.int().clamp_max_(max(0, width - 2))
     below, beside = rows - top, columns - left
-    corner = (
-        top * width + left + torch.arange(batch, dtype=top.dtype, device=x.device)[:, None, None] * (height * width)
-    )
+    corner = top * width + left + torch.arange(batch, dtype=top.dtype)[:, None, None] * (height * width)
     step = min(1, width - 1)
     places = torch.stack([corner, corner + step, corner + width, corner + width + step], dim=-1)
     shares = torch.stack(
@@ -54,10 +85,9 @@ def _sample(x: Tensor, rows: Tensor, columns: Tensor) -> Tensor:
     return sampled.view(batch, height, width, channels).permute(0, 3, 1, 2)
 
 
-def _slide(x: Tensor, rng: np.random.Generator) -> Tensor:
+def _slide(x: Tensor, shifts: Tensor) -> Tensor:
     """Slide each window by whole readings. Stretching it would change its frequencies, which may be the label."""
-    batch, channels, _, length = x.shape
-    reach = int(TIME_SHIFT * length)
-    times = np.arange(length) + rng.integers(-reach, reach + 1, (batch, 1))
-    index = torch.tensor(length - 1 - abs(length - 1 - abs(times)), device=x.device)  # reflected at both ends
+    _, channels, _, length = x.shape
+    times = torch.arange(length, device=x.device) + shifts
+    index = length - 1 - (length - 1 - times.abs()).abs()  # reflected at both ends
     return x.permute(0, 2, 3, 1).gather(2, index[:, None, :, None].expand(-1, -1, -1, channels)).permute(0, 3, 1, 2)

@@ -6,6 +6,7 @@ import numpy as np
 import torch
 from torch import Tensor
 
+from edgecl.data.rows import Indices
 from edgecl.learning.draft import Draft
 from edgecl.network.graph import Floats, Slice, is_local
 
@@ -44,14 +45,26 @@ def consolidate(draft: Draft, omega: Mapping[str, Floats], keep_first: Mapping[s
         )
         for layer, values in omega.items()
     }
-    tensors = {f"{layer}.importance": omega[layer][filters] for layer, filters in keep.items()}
-    for node in draft.nodes:
+    tensors = {name: tensor.numpy(force=True) for name, tensor in draft.tensors.items()}
+    return _with_only(Slice(draft.nodes, tensors | {f"{layer}.importance": omega[layer] for layer in omega}), keep)
+
+
+def narrowed(piece: Slice, widths: Mapping[str, int]) -> Slice:
+    """With no more filters than these in any layer: its most important."""
+    ranked = {layer: np.argsort(-piece.tensors[f"{layer}.importance"], kind="stable") for layer in widths}
+    return _with_only(piece, {layer: np.sort(ranked[layer][:width]) for layer, width in widths.items()})
+
+
+def _with_only(piece: Slice, keep: Mapping[str, Indices]) -> Slice:
+    layer_of = {node.name: node.layer for node in piece.nodes}
+    tensors = {f"{layer}.importance": piece.tensors[f"{layer}.importance"][filters] for layer, filters in keep.items()}
+    for node in piece.nodes:
         for part in ("weight", "scale", "shift", "mean", "var"):
-            tensor = draft.tensors[f"{node.name}.{part}"].numpy(force=True)[keep[node.layer]]
+            tensor = piece.tensors[f"{node.name}.{part}"][keep[node.layer]]
             if part == "weight" and is_local(node.source):
-                tensor = tensor[:, keep[draft.layer_of[node.source]]]
+                tensor = tensor[:, keep[layer_of[node.source]]]
             tensors[f"{node.name}.{part}"] = tensor
-    return Slice(draft.nodes, tensors)
+    return Slice(piece.nodes, tensors)
 
 
 def _relative(values: Floats) -> Floats:

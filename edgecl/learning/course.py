@@ -58,7 +58,7 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
                 gate.question_labels(report)
             _flag_weak_classes(store, task, taught.held_out, report)
             after = taught.manifest
-            if after.method != "protect":
+            if after.is_shared:
                 plan.make_room(plan.batch_free)
                 after = retention.measured(after, store.files, device)
             verb = "teach more of" if past else "learn"

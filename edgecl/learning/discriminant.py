@@ -22,7 +22,7 @@ class Discriminant:
     """
 
     def __init__(self, features: Rows, labels: Indices, classes: int) -> None:
-        self._features, self._labels = features, labels
+        self.features, self._labels = features, labels
         self.means, self.counts = torch.zeros(classes, *features.shape), torch.zeros(classes)
 
     def resume(self, means: Floats, counts: Floats) -> None:
@@ -85,7 +85,7 @@ class Discriminant:
 
     def _blocks(self, rows: Indices) -> Iterator[tuple[Tensor, Tensor]]:
         for block in batched(rows, ROWS_AT_ONCE):
-            yield torch.from_numpy(self._features[block]), torch.from_numpy(self._labels[block])
+            yield torch.from_numpy(self.features[block]), torch.from_numpy(self._labels[block])
 
 
 def _solve_with_ridge(matrix: Tensor, rows: Tensor) -> Tensor:

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping, Sequence
 
+import msgspec
 import numpy as np
 import torch
 import torch.nn.functional as F
@@ -32,6 +33,7 @@ class Draft(TorchOperations):
         has_fixed_statistics: bool = False,
     ) -> None:
         self.nodes, self.earlier, self._has_fixed_statistics = tuple(nodes), earlier, has_fixed_statistics
+        self._walked = [msgspec.structs.replace(node, max_pool=False) if node.pools_first else node for node in nodes]
         self.layer_of = {node.name: node.layer for node in nodes}
         self.inherited = earlier.filters if earlier else dict.fromkeys(free, 0)
         self.widths = {layer: self.inherited[layer] + count for layer, count in free.items()}
@@ -57,11 +59,22 @@ class Draft(TorchOperations):
 
     def __call__(self, x: Tensor, wanted: Collection[str] = ()) -> dict[str, Tensor]:
         """Runs in the precision of `x`, which is the one thing the slice reads."""
-        return walk(self.nodes, {self.nodes[0].source: x}, wanted or [self.output], self)
+        return walk(self._walked, {self.nodes[0].source: x}, wanted or [self.output], self)
+
+    def pooled(self, x: Tensor) -> Tensor:
+        """(batch, filters): the mean of its output. In this order of axes, the gradient stays channels-last."""
+        return self(x)[self.output].permute(0, 2, 3, 1).float().mean((1, 2))
+
+    def disown(self) -> None:
+        """Make free filters of the inherited ones, which were only a copy to start from."""
+        self.earlier, self.inherited = None, dict.fromkeys(self.widths, 0)
 
     def convolve(self, node: Node, x: Tensor) -> Tensor:
         norm = [self.tensors[f"{node.name}.{part}"] for part in ("mean", "var", "scale", "shift")]
         x = convolve(node, x, self.tensors[f"{node.name}.weight"].to(x.dtype))
+        if node.pools_first:  # leaves a quarter to normalise, and commutes with that as long as no scale is negative
+            x = self.max_pool(x)
+            self.tensors[f"{node.name}.scale"].detach().abs_()
         fixed = self.inherited[node.layer] if self._has_fixed_statistics else 0
         if fixed in (0, x.shape[1]):
             return _normalised(x, norm, by_batch=not fixed)

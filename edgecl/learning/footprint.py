@@ -33,7 +33,7 @@ def estimate(manifest: Manifest, backbone: Protected, *, classes: int, is_furthe
     spec, blueprint = manifest.input, manifest.blueprint
     nodes, widening = [*backbone.nodes, *blueprint.nodes], 2 if is_further else 1  # see growth.offer
     channels = {INPUT: spec.shape[-1], **backbone.channels}
-    if is_shared := manifest.method != "protect":  # all filters are trained, and SECL adds some
+    if is_shared := manifest.is_shared:  # all filters are trained, and SECL adds some
         widths = {layer: manifest.filters(layer) + width // 4 for layer, width in blueprint.widths.items()}
     else:
         widths = {layer: widening * width for layer, width in blueprint.widths.items()}

@@ -1,8 +1,9 @@
 """Fit a task's head: a discriminant on the backbone's features and one on the slice's, blended."""
 
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from typing import NamedTuple
 
+import numpy as np
 import torch
 from torch import Tensor
 
@@ -16,7 +17,7 @@ from edgecl.network.graph import AXES_FOR_FAMILIARITY, Head, Spread
 from edgecl.results import Evaluation
 
 AXES_FOR_CONTEST = 64  # on a backbone, where `contest` pools those of all tasks
-CALIBRATION_ROWS = 1024
+CALIBRATION_ROWS, FEWEST_TO_JUDGE = 1024, 20
 
 
 class Tryout(NamedTuple):
@@ -27,15 +28,23 @@ class Tryout(NamedTuple):
     evaluation: Evaluation
 
 
-def try_out(parts: Sequence[Features], material: Material, past: Head | None, *, has_backbone: bool) -> Tryout:
-    """Fit on the training rows, then blend, calibrate and measure on the held-out ones."""
-    fitted, truth = list(_discriminants(parts, material, material.train, past)), material.labels[material.held]
+def backbone_error(fitted: Discriminant, material: Material) -> float | None:
+    """On the held-out rows, with classes counting equally. None if they are too few, or would flatter it."""
+    if material.unsplit or len(held := material.held) < FEWEST_TO_JUDGE:
+        return None
+    is_wrong = fitted.scores(held).argmax(1).numpy() != material.labels[held]
+    return float(np.average(is_wrong, weights=1 / material.count(held)[material.labels[held]]))
+
+
+def try_out(fitted: Sequence[Discriminant], material: Material, past: Head | None, *, has_backbone: bool) -> Tryout:
+    """From discriminants of the training rows: blend, calibrate and measure on the held-out ones."""
+    truth = material.labels[material.held]
     blend = fit_blend(fitted, material.held, torch.from_numpy(truth), torch.from_numpy(material.worth[material.held]))
     answers = blend.scores(fitted, material.held).argmax(1)
 
     rows = material.held if len(material.held) else material.train
     rows = rows[:: 1 + len(rows) // CALIBRATION_ROWS]
-    features, labels = torch.from_numpy(parts[0].rows[rows]), torch.from_numpy(material.labels[rows])
+    features, labels = torch.from_numpy(fitted[0].features[rows]), torch.from_numpy(material.labels[rows])
     # The classes at hand say little about how the absent ones spread.
     spread = (
         past.spread
@@ -52,7 +61,7 @@ def fit_head(
     parts: Sequence[Features], tryout: Tryout, textures: Tensor, material: Material, past: Head | None
 ) -> Head:
     """Fit on every row but the checks."""
-    fitted = list(_discriminants(parts, material, material.learnable, past))
+    fitted = [discriminant(part, material, material.learnable, past) for part in parts]
     weight, bias = tryout.blend.linear(fitted)
     return Head(
         taps={name: matrix for part in parts for name, matrix in part.taps.items()},
@@ -74,20 +83,14 @@ def _axes(has_backbone: bool) -> int:
     return AXES_FOR_CONTEST if has_backbone else AXES_FOR_FAMILIARITY
 
 
-def _discriminants(
-    parts: Sequence[Features], material: Material, rows: Indices, past: Head | None
-) -> Iterator[Discriminant]:
-    start = 0
-    for part in parts:
-        discriminant, stop = Discriminant(part.rows, material.labels, len(material.classes)), start + part.rows.shape[0]
-        if (
-            past and part.taps.keys() <= past.taps.keys() and not (past.last_channels and part is parts[-1])
-        ):  # the same filters as before, so the old means still hold
-            discriminant.resume(past.means[:, start:stop], past.counts)
-            is_uncounted = (discriminant.counts == 0).numpy()[material.labels[rows]]  # as after a lesson is dropped
-            discriminant.add(rows[material.is_new[rows] | is_uncounted])
-        else:
-            discriminant.add(rows)
-        discriminant.solve(rows)
-        yield discriminant
-        start = stop
+def discriminant(part: Features, material: Material, rows: Indices, past: Head | None) -> Discriminant:
+    """Fitted on these rows, and on the past head's class means if its filters are the same as then."""
+    fitted = Discriminant(part.rows, material.labels, len(material.classes))
+    if past and part.taps.keys() <= past.taps.keys() and not any(map(past.channels, part.taps)):
+        fitted.resume(past.means[:, part.start : part.start + part.rows.shape[0]], past.counts)
+        is_uncounted = (fitted.counts == 0).numpy()[material.labels[rows]]  # as after a lesson is dropped
+        fitted.add(rows[material.is_new[rows] | is_uncounted])
+    else:
+        fitted.add(rows)
+    fitted.solve(rows)
+    return fitted

@@ -6,6 +6,7 @@ so the cost does not grow with the model.
 
 import math
 from collections.abc import Sequence
+from typing import NamedTuple
 
 import numpy as np
 import torch
@@ -16,12 +17,19 @@ from edgecl.data.rows import Indices, batched
 from edgecl.learning.draft import Draft
 from edgecl.learning.material import Material
 from edgecl.learning.workbench import Workbench
+from edgecl.network.graph import Slice
 from edgecl.store.files import TensorFiles
 from edgecl.store.manifest import Manifest, Task
 
 SIGNATURE_LENGTH, SIGNATURE_SAMPLES = 16, 64
-NEAREST, PROBE_SAMPLES = 2, 192
+NEAREST, PROBE_SAMPLES = 2, 384
 STANDARD_ERRORS = 2.0  # by which a slice has to beat having none, or the best before it
+
+
+class Kin(NamedTuple):
+    task: str
+    slice_id: str
+    piece: Slice
 
 
 def signature(material: Material, bench: Workbench) -> tuple[float, ...]:
@@ -41,21 +49,23 @@ def signature(material: Material, bench: Workbench) -> tuple[float, ...]:
 def closest(
     manifest: Manifest,
     candidates: Sequence[Task],
+    own: Sequence[float],
     files: TensorFiles,
     material: Material,
     bench: Workbench,
     rng: np.random.Generator,
-) -> tuple[str, str] | None:
-    """A task's name and its slice. The newest is always tried, since it has built on those before it."""
+) -> Kin | None:
+    """`own` is the new task's signature. The newest and the largest task are always tried, since they know most."""
     tasks, rows = [task for task in candidates if manifest.own_slice(task)], _probe_rows(material)
     if not (tasks and len(rows)):
         return None
-    own, signed = signature(material, bench), [task for task in tasks if len(task.signature) == SIGNATURE_LENGTH]
-    shortlist = dict.fromkeys([tasks[-1], *sorted(signed, key=lambda task: math.dist(task.signature, own))[:NEAREST]])
+    signed = [task for task in tasks if len(task.signature) == SIGNATURE_LENGTH]
+    nearest = sorted(signed, key=lambda task: math.dist(task.signature, own))[:NEAREST]
+    shortlist = dict.fromkeys([tasks[-1], max(reversed(tasks), key=manifest.weights_of), *nearest])
     labels = torch.from_numpy(material.labels[rows])
 
     def probe(draft: Draft) -> Tensor:
-        pooled = [draft(bench.inputs(batch))[draft.output].float().mean((2, 3)) for batch in batched(rows, bench.batch)]
+        pooled = [draft.pooled(bench.inputs(batch)) for batch in batched(rows, bench.batch)]
         return fitness(torch.cat(pooled).cpu(), labels)
 
     if bench.backbone_features:
@@ -64,10 +74,11 @@ def closest(
         without = probe(bench.draft(manifest.blueprint.widths, None, rng))
     best, chosen = without, None
     for task in shortlist:
-        scores = probe(bench.frozen(files.slice(slice_id := manifest.own_slice(task) or ""), rng))
+        piece = files.slice(slice_id := manifest.own_slice(task) or "")
+        scores = probe(bench.frozen(piece, rng))
         gains = scores - best
         if gains.mean() > STANDARD_ERRORS * gains.std() / len(gains) ** 0.5:
-            best, chosen = scores, (task.name, slice_id)
+            best, chosen = scores, Kin(task.name, slice_id, piece)
     return chosen
 
 

@@ -9,13 +9,14 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import torch
+from torch import Tensor
 
 from edgecl.data.rows import Indices
 from edgecl.data.spool import Spool
 from edgecl.errors import InputError
-from edgecl.learning import kinship
-from edgecl.learning.augment import warp
-from edgecl.learning.head import fit_head, head_weights, try_out
+from edgecl.learning.augment import draw_views
+from edgecl.learning.discriminant import Discriminant
+from edgecl.learning.head import backbone_error, discriminant, fit_head, head_weights, try_out
 from edgecl.learning.material import Material
 from edgecl.learning.methods import METHODS
 from edgecl.learning.options import Options
@@ -23,15 +24,13 @@ from edgecl.learning.plan import Plan
 from edgecl.learning.trainer import balanced_batches, class_directions, train
 from edgecl.learning.workbench import Features, Workbench
 from edgecl.network import growth
-from edgecl.network.execute import Protected
-from edgecl.network.graph import INPUT, Slice
+from edgecl.network.execute import Protected, upload
+from edgecl.network.graph import Slice
 from edgecl.report import Report, listing
 from edgecl.results import Evaluation
 from edgecl.store.files import TensorFiles
 from edgecl.store.manifest import Manifest, SliceEntry, Task
 
-EPOCHS, FEWEST_SAMPLES = 10, 4_000
-SCRATCH_EPOCHS, SCRATCH_FEWEST_SAMPLES = 20, 12_000
 SURVEY_SAMPLES = 256  # enough to measure importance
 WORTH_RETRAINING = 0.75  # whole recordings can be so long that less than this share is left to train on
 
@@ -86,7 +85,6 @@ class _Attempt:
             manifest, self.past, teacher.files, material, bench, self.rng, is_borrowing=is_borrowing
         )
         self._take_loans()
-        self.read = {slice_id: teacher.files.slice(slice_id) for slice_id in self.method.reads}
 
     def run(self) -> Taught:
         files, material, manifest, method = self.teacher.files, self.material, self.manifest, self.method
@@ -101,13 +99,19 @@ class _Attempt:
             self.teacher.report.warn(f"{lack}, so only the head learns")
             offered, pool = {}, manifest.free
 
-        parts, added = self._features(self._train(offered, material.train))
-        tryout = try_out(parts, material, past_head, has_backbone=bool(manifest.backbone))
+        def fitted(parts: Sequence[Features]) -> list[Discriminant]:
+            return [discriminant(part, material, material.train, past_head) for part in parts]
+
+        shared = [self.bench.backbone_features] if self.bench.backbone_features else []
+        on_backbone = fitted(shared)
+        error = backbone_error(on_backbone[0], material) if shared else None
+        own, added = self._features(self._train(offered, material.train, error))
+        tryout = try_out(on_backbone + fitted(own), material, past_head, has_backbone=bool(shared))
         if offered and len(material.train) < WORTH_RETRAINING * len(material.learnable):
-            parts, added = self._features(self._train(offered, material.learnable))
-            if not manifest.backbone:  # the spread was of the first slice's features
-                tryout = tryout._replace(spread=try_out(parts, material, past_head, has_backbone=False).spread)
-        head = fit_head(parts, tryout, self.bench.textures(material.of_each_class()), material, past_head)
+            own, added = self._features(self._train(offered, material.learnable, error))
+            if not shared:  # the spread was of the first slice's features
+                tryout = tryout._replace(spread=try_out(fitted(own), material, past_head, has_backbone=False).spread)
+        head = fit_head(shared + own, tryout, self.bench.textures(material.of_each_class()), material, past_head)
 
         task = Task(
             name=self.teacher.task,
@@ -115,10 +119,11 @@ class _Attempt:
             head=files.put_head(head),
             head_weights=head.weights,
             slices=tuple(filter(None, (manifest.backbone, *method.reads, *added))),
-            reads=method.reads,
+            reads=tuple(method.reads),
+            spare=max(0, method.allowance - sum(entry.weights for entry in added.values())),
             started_from=method.started_from,
             borrows=method.is_borrowing,
-            signature=kinship.signature(material, self.bench),
+            signature=method.signature,
             kept=tuple(map(files.put_kept, material.kept_parts())),
             kept_samples=len(material.to_keep),
             lessons=material.lesson,
@@ -137,22 +142,23 @@ class _Attempt:
             self.teacher.report.warn("there is no similar task to borrow from: none keeps samples of these classes")
         self.material.lend(loans, is_borrowing=is_borrowing)
         self.bench.catch_up()
+        self.bench.settle()
 
     def _allot(self) -> growth.Allotment:
         """The filters to train: as many as the method offers and the model's size limit admits."""
-        manifest, blueprint, bench, earlier = self.manifest, self.manifest.blueprint, self.bench, self.method.earlier
-        room = manifest.max_weights - manifest.weights + self.method.weights_replaced
+        manifest, blueprint, bench, method = self.manifest, self.manifest.blueprint, self.bench, self.method
+        room, earlier = manifest.max_weights - manifest.weights + method.weights_replaced, method.earlier
         output = blueprint.nodes[-1].layer
-        shared = bench.backbone_features.rows.shape[0] if bench.backbone_features else 0
-        read = sum(piece.filters[output] for piece in self.read.values())
+        shared = bench.backbone_width
 
         def weights(widths: growth.Counts) -> int:
+            read = sum(piece.filters[output] for piece in method.reads.values())
             head = head_weights(shared, read + widths.get(output, 0), len(self.material.classes))
-            return head + bench.pooling_weights(1 + len(self.read)) + blueprint.weights(widths, bench.input_channels)
+            return head + bench.pooling_weights(1 + len(method.reads)) + blueprint.weights(widths, bench.input_channels)
 
-        allotment = self.method.allot(lambda widths: weights(widths) <= room)
+        allotment = method.allot(lambda widths: weights(widths) <= room)
         limit = f"the model is at its limit of {manifest.max_weights:,} weights"
-        if not allotment.offered and (earlier or not (shared or read) or weights({}) > room):  # not even a head alone
+        if not allotment.offered and (earlier or not (shared or method.reads) or weights({}) > room):  # no head either
             owned = earlier.filters if earlier else {}
             in_full = weights({layer: width + owned.get(layer, 0) for layer, width in blueprint.widths.items()})
             enough = manifest.max_weights - room + in_full
@@ -161,40 +167,47 @@ class _Attempt:
             self.teacher.report.warn(f"{limit}, so this lesson learns with the filters that still fit")
         return allotment
 
-    def _train(self, offered: growth.Counts, rows: Indices) -> Slice | None:
+    def _train(self, offered: growth.Counts, rows: Indices, backbone_error: float | None) -> Slice | None:
         """The task's slice after learning these rows. Offered nothing, it stays as it was."""
         bench, rng, method, size = self.bench, self.rng, self.method, self.teacher.plan.train_batch
         if not offered:
             return method.earlier
-        labels, draft = torch.from_numpy(self.material.labels).to(bench.device), method.draft(offered)
-        steps = math.ceil((samples := self._samples_to_see(len(self.material.own(rows)))) / size)
-        rows, classes = np.append(rows, self.material.rehearsed), int(self.material.labels.max()) + 1
+        draft, labels, regimen = method.draft(offered), self.material.labels, method.regimen
+        own = len(self.material.own(rows))
+        samples = epochs * own if (epochs := self.teacher.options.epochs) else regimen.samples(own, backbone_error)
+        steps = math.ceil(samples / size)
+        rows, classes = np.append(rows, self.material.rehearsed), int(labels.max()) + 1
+        strength = min(1, samples / own / regimen.passes_for_full_warps)
 
         def batches(samples: int) -> Iterator[Indices]:
-            return balanced_batches(rows, self.material.labels, size, math.ceil(samples / size), rng)
+            return balanced_batches(rows, labels, size, math.ceil(samples / size), rng)
+
+        def labelled(batch: Indices) -> tuple[Tensor, Tensor]:
+            return bench.inputs(batch), upload(labels[batch], bench.device)
+
+        def with_views(x: Tensor, y: Tensor) -> list[Tensor]:
+            views = draw_views(x.shape, rng, strength, mirror=regimen.mirrors)
+            return [x, y, *(upload(view, bench.device) for view in views)]
 
         survey = list(batches(max(SURVEY_SAMPLES, 2 * classes)))
-        prototypes = class_directions(draft, ((bench.inputs(batch), labels[batch]) for batch in survey), classes)
-        warped = ((warp(bench.inputs(batch), rng), labels[batch]) for batch in batches(samples))
-        views, rules = self.teacher.report.track("training", warped, steps), method.rules(draft, steps)
-        train(draft, prototypes, views, steps=steps, rules=rules, top_pace=method.pace, dtype=bench.dtype)
+        train(
+            draft,
+            class_directions(draft, map(labelled, survey), classes),
+            self.teacher.report.track("training", (with_views(*labelled(batch)) for batch in batches(samples)), steps),
+            steps=steps,
+            rules=method.rules(draft, steps),
+            regimen=regimen,
+            top_pace=method.pace,
+            dtype=bench.dtype,
+        )
         return method.consolidate(draft, map(bench.inputs, survey))
 
-    def _samples_to_see(self, rows: int) -> int:
-        if epochs := self.teacher.options.epochs:
-            return epochs * rows
-        epochs = EPOCHS if self.manifest.backbone else SCRATCH_EPOCHS
-        reads_input = self.manifest.blueprint.nodes[0].source == INPUT
-        return max(epochs * rows, SCRATCH_FEWEST_SAMPLES if reads_input else FEWEST_SAMPLES)
-
     def _features(self, piece: Slice | None) -> tuple[list[Features], dict[str, SliceEntry]]:
-        """Store the slice. Returns all that the head reads, and the slice's entry for the manifest."""
-        parts, added = [self.bench.backbone_features] if self.bench.backbone_features else [], {}
-        slices = dict(self.read)
+        """Store the slice. Returns what the head reads beside the backbone, and the slice's entry for the manifest."""
+        slices, added = dict(self.method.reads), {}
         if piece:
             slices[slice_id := self.teacher.files.put_slice(piece)] = piece
             added[slice_id] = SliceEntry(weights=piece.weights, filters=piece.filters)
-        if slices:
-            parts.append(self.bench.slice_features(slices))
+        parts = [self.bench.slice_features(slices)] if slices else []
         self.teacher.plan.make_room(self.teacher.plan.batch_free)
         return parts, added

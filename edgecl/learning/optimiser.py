@@ -21,11 +21,14 @@ class Muon:
         self._momenta = [torch.zeros_like(rows) for rows in self._rows]
         self._dtype = dtype
 
-    def step(self, gradients: Sequence[Tensor], pace: float) -> None:
-        for rows, momentum, gradient in zip(self._rows, self._momenta, map(as_rows, gradients), strict=True):
-            torch.add(gradient, momentum, alpha=FILTER_MOMENTUM, out=momentum)
-            direction = _orthogonalise(gradient.add(momentum, alpha=FILTER_MOMENTUM).to(self._dtype))
-            rows.sub_(direction, alpha=FILTER_RATE * pace)
+    def step(self, gradients: Sequence[Tensor], pace: Tensor) -> None:
+        slopes, rate = [*map(as_rows, gradients)], FILTER_RATE * pace
+        torch._foreach_mul_(self._momenta, FILTER_MOMENTUM)
+        torch._foreach_add_(self._momenta, slopes)
+        for rows, ahead in zip(
+            self._rows, torch._foreach_add(slopes, self._momenta, alpha=FILTER_MOMENTUM), strict=True
+        ):
+            rows.addcmul_(_orthogonalise(ahead.to(self._dtype)).float(), rate, value=-1)
             rows.div_(torch.linalg.vector_norm(rows, dim=1, keepdim=True).clamp_min(1e-12))
 
 
@@ -34,16 +37,15 @@ class Adam:
 
     def __init__(self, tensors: Sequence[Tensor]) -> None:
         self._tensors = [tensor.detach().view(-1) for tensor in tensors]
-        self._mean = torch.zeros_like(torch.cat(self._tensors))
-        self._square = torch.zeros_like(self._mean)
-        self._steps = 0
+        self._moments = self._tensors[0].new_zeros(2, sum(map(len, self._tensors)))
+        self._betas = self._moments.new_tensor(ADAM_BETAS)[:, None]
+        self._decayed = torch.ones_like(self._betas)
 
-    def step(self, gradients: Sequence[Tensor], pace: float) -> None:
+    def step(self, gradients: Sequence[Tensor], pace: Tensor) -> None:
         gradient = torch.cat([gradient.flatten() for gradient in gradients])
-        self._steps += 1
-        for average, value, beta in zip((self._mean, self._square), (gradient, gradient**2), ADAM_BETAS, strict=True):
-            average.lerp_(value, (1 - beta) / (1 - beta**self._steps))  # with the bias correction built in
-        update = self._mean / (self._square.sqrt() + 1e-8) * (ADAM_RATE * pace)
+        shares = (1 - self._betas) / (1 - self._decayed.mul_(self._betas))  # with the bias correction built in
+        mean, square = self._moments.lerp_(torch.stack([gradient, gradient**2]), shares)
+        update = mean / (square.sqrt() + 1e-8) * (ADAM_RATE * pace)
         torch._foreach_sub_(self._tensors, update.split([len(tensor) for tensor in self._tensors]))
 
 

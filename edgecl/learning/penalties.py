@@ -14,7 +14,6 @@ from edgecl.network.growth import Counts
 
 SPARSITY = 6.0  # the thresholds of a whole lesson add up to at most this many typical group lengths
 PRUNING_STARTS, PRUNING_ENDS = 0.15, 0.7  # the steps after that heal what pruning hurt
-FIT_TO_PRUNE = 0.9
 FEWEST_FILTERS = 8
 
 
@@ -30,7 +29,7 @@ class Sparsity(Rule):
     """Shrinks the scale and shift of free filters, as hard as the task can afford.
 
     A fixed λ frees nothing or kills the network. Here λ follows the accuracy on recent batches:
-    zero up to FIT_TO_PRUNE, and rising from there. An easy task soon fits and is pressed until
+    zero up to `fit_to_prune`, and rising from there. An easy task soon fits and is pressed until
     it no longer does; a hard one never fits, and keeps its filters.
 
     Normalisation downstream undoes a change of scale that a whole layer shares. So the threshold
@@ -38,38 +37,52 @@ class Sparsity(Rule):
     weak filters lose ground to strong ones, and the strongest cannot die.
     """
 
-    def __init__(self, draft: Draft, steps: int, least: float = 0.0) -> None:
+    def __init__(self, draft: Draft, steps: int, fit_to_prune: float, least: float = 0.0) -> None:
         """`least` is the share of its full strength that it has even for a task that does not fit."""
-        self._least = least
+        self._least, self._fit_to_prune = least, fit_to_prune
         self._most = min(0.25, SPARSITY / (steps * (PRUNING_ENDS - PRUNING_STARTS)))
-        self._fit: Tensor | float = 0.0
-        self._layers = [_FreeFilters(*layer) for layer in free_groups(draft)]
+        self._free = _FreeFilters(draft) if any(free_groups(draft)) else None
+        self._fit = draft.parts("scale")[0].new_zeros(())
 
     def after(self, step: Step) -> None:
-        self._fit = fit = 0.7 * self._fit + 0.3 * step.accuracy
-        if step.progress < PRUNING_STARTS:
-            return
-        share = ((fit - FIT_TO_PRUNE) / (1 - FIT_TO_PRUNE)).clamp_min(self._least)
-        strength = self._most * share * (step.progress < PRUNING_ENDS)
-        for layer in self._layers:
-            layer.shrink(strength)
+        if self._free:
+            fit = self._fit.lerp_(step.accuracy, 0.3)
+            share = ((fit - self._fit_to_prune) / (1 - self._fit_to_prune)).clamp_min(self._least)
+            self._free.shrink(self._most * share * ((step.progress >= PRUNING_STARTS) & (step.progress < PRUNING_ENDS)))
 
 
 class _FreeFilters:
-    def __init__(self, parts: list[Tensor], group_share: float, inherited: int) -> None:
-        self._parts, self._group_share, self._inherited = parts, group_share, inherited
-        self._alive = torch.ones_like(parts[0], dtype=torch.bool)
+    """Those of all layers in one array (layers, filters, group), padded with zeros, so that a step is a few kernels."""
+
+    def __init__(self, draft: Draft) -> None:
+        layers, group_shares, inherited = zip(*free_groups(draft), strict=True)
+        self._parts = [part for parts in layers for part in parts]
+        template = self._parts[0]
+        self._groups = template.new_zeros(len(layers), max(map(len, self._parts)), max(map(len, layers)))
+        self._views = [
+            self._groups[index, : len(part), member]
+            for index, parts in enumerate(layers)
+            for member, part in enumerate(parts)
+        ]
+        self._alive = template.new_ones(*self._groups.shape[:2], 1)
+        self._group_share = template.new_tensor(group_shares).repeat_interleave(self._groups.shape[1])
+        # Inherited filters set their layer's scale, and there every free filter may go.
+        self._is_anchored = template.new_tensor(inherited)[:, None, None] > 0
 
     def shrink(self, strength: Tensor) -> None:
-        groups = torch.stack(self._parts, dim=1) * self._alive[:, None]  # momentum must not revive the dead
-        size, alive = torch.linalg.vector_norm(groups), self._alive.sum()
-        if self._inherited:  # these set the layer's scale, and every free filter may go
-            groups = sparsity_step(groups, strength, self._group_share)
-        else:
-            groups = sparsity_step(groups, strength * size / alive.sqrt() * (alive > FEWEST_FILTERS), self._group_share)
-            groups *= size / torch.linalg.vector_norm(groups)
-        self._alive = groups.any(dim=1)
-        torch._foreach_copy_(self._parts, groups.unbind(1))
+        torch._foreach_copy_(self._views, self._parts)
+        groups = self._groups * self._alive  # momentum must not revive the dead
+        size, alive = _layer_norms(groups), groups.any(2, keepdim=True).sum(1, keepdim=True)
+        typical = (size / alive.clamp_min(1).sqrt() * (alive > FEWEST_FILTERS)).masked_fill(self._is_anchored, 1)
+        threshold = (strength * typical).expand_as(self._alive).flatten()
+        groups = sparsity_step(groups.flatten(0, 1), threshold, self._group_share).view_as(groups)
+        torch.mul(groups, (size / _layer_norms(groups)).masked_fill(self._is_anchored, 1), out=self._groups)
+        self._alive.copy_(groups.any(2, keepdim=True))
+        torch._foreach_copy_(self._parts, self._views)
+
+
+def _layer_norms(groups: Tensor) -> Tensor:
+    return groups.square().sum((1, 2), keepdim=True).sqrt()
 
 
 class Stability(Rule):

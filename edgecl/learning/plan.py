@@ -68,7 +68,9 @@ class Plan:
         cache = min(MOST_CACHE, (self.budget - start - working) * 3 // 4)
         self._rows_in_memory = cache // footprint.spooled
         self.batch_free, self._planned, self._cached = footprint.batch_free, start + working, 0
+        self._gpu_room = self._gpu_claimed = 0
         if device.type == "cuda":
+            self._gpu_room = min(MOST_CACHE, (self.budget - start - working - cache) * 3 // 4)
             allowed = self.budget - self._used() + torch.cuda.memory_reserved(device) - cache
             torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / torch.cuda.mem_get_info(device)[1]))
 
@@ -86,6 +88,12 @@ class Plan:
     def new_rows(self) -> Rows:
         self._rows.add(rows := Rows(self._folder, self._rows_in_memory))
         return rows
+
+    def claim_gpu(self, needed: int) -> bool:
+        """Whether a spool-full may keep so many bytes of its inputs on the GPU."""
+        if fits := needed <= self._gpu_room:
+            self._gpu_claimed = max(self._gpu_claimed, needed)
+        return fits
 
     def make_room(self, needed: int = 0) -> bool:
         """Whether `needed` more bytes fit, after moving the caches to disk if that is what it takes."""
@@ -114,6 +122,7 @@ class Plan:
             )
         self.forward_batch = max(1, self.forward_batch // 2)
         self.train_batch = max(SMALLEST_TRAIN_BATCH, self.train_batch // 2)
+        self._gpu_room = 0
         self._spill()
         if self._device.type == "cuda":
             torch.cuda.empty_cache()
@@ -129,7 +138,7 @@ class Plan:
         """The kernel's mark covers the whole life of the process, so it counts only if the lesson raised it."""
         high_water = most_resident_bytes()
         peak = max(self._peak, high_water if high_water > earlier_high_water else 0)
-        return Memory(budget=self.budget, planned=self._planned + self._cached, peak=peak)
+        return Memory(budget=self.budget, planned=self._planned + self._cached + self._gpu_claimed, peak=peak)
 
     def _can_shrink(self) -> bool:
         return self.forward_batch > 1 or self.train_batch > SMALLEST_TRAIN_BATCH

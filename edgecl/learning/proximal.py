@@ -16,16 +16,17 @@ def shrink_groups(parts: Sequence[Tensor], threshold: Tensor) -> list[Tensor]:
     threshold: () or (filters,)
     """
     length = torch.stack([part.square().reshape(len(part), -1).sum(1) for part in parts]).sum(0).sqrt()
-    factor = torch.where(length > threshold, 1 - threshold / length, 0)
+    factor = (1 - threshold / length.clamp_min(1e-30)).relu()
     return [part * factor.view(-1, *[1] * (part.ndim - 1)) for part in parts]
 
 
-def sparsity_step(groups: Tensor, threshold: Tensor, group_share: float) -> Tensor:
+def sparsity_step(groups: Tensor, threshold: Tensor, group_share: Tensor | float) -> Tensor:
     """The proximal map of threshold·(ψ‖group‖₂ + (1 - ψ)/2·‖group‖₁), for groups (filters, size).
 
-    The thesis shrinks the group first. The exact map of the sum applies the L1 threshold first.
+    The threshold and ψ may differ from filter to filter. The thesis shrinks the group first.
+    The exact map of the sum applies the L1 threshold first.
     """
-    thinned = groups.sign() * (groups.abs() - threshold * (1 - group_share) / 2).relu()
+    thinned = groups.sign() * (groups.abs() - (threshold * (1 - group_share) / 2)[..., None]).relu()
     return shrink_groups([thinned], threshold * group_share)[0]
 
 

@@ -1,4 +1,7 @@
-"""The training loop: a gradient step, then the proximal steps."""
+"""The training loop: a gradient step, then the proximal steps.
+
+A step is made of tensor operations alone, so that a GPU can replay it without the host.
+"""
 
 from collections.abc import Iterable, Iterator, Sequence
 from typing import NamedTuple
@@ -10,25 +13,26 @@ from torch import Tensor
 
 from edgecl.data.rows import Indices
 from edgecl.errors import EdgeclError
+from edgecl.learning.augment import warp
+from edgecl.learning.capture import captured
 from edgecl.learning.draft import Draft
 from edgecl.learning.optimiser import Adam, Muon
+from edgecl.learning.regimen import Regimen
 
 TRAIN_BATCH = 64  # the rates suit it; a smaller batch takes shorter steps
 WARM_UP = 0.05
-COSINE_SCALE = 4.0
 LABEL_SMOOTHING = 0.1
-
-Batch = tuple[Tensor, Tensor]
+STEPS_PER_CHECK = 50  # reading a value makes a GPU wait
 
 
 class Step(NamedTuple):
-    progress: float  # from 0 to 1
-    pace: float  # the share of the optimisers' full rates
+    progress: Tensor  # from 0 to 1
+    pace: Tensor  # the share of the optimisers' full rates
     accuracy: Tensor  # on its batch
 
 
 class Rule:
-    """A method's part in each step. It overrides what it needs."""
+    """A method's part in each step. It overrides what it needs, within the terms of `capture.captured`."""
 
     def loss(self) -> Tensor | float:
         return 0.0
@@ -43,38 +47,47 @@ class Rule:
 def train(
     draft: Draft,
     prototypes: Tensor,
-    batches: Iterable[Batch],
+    batches: Iterable[Sequence[Tensor]],
     *,
     steps: int,
     rules: Sequence[Rule],
+    regimen: Regimen,
     top_pace: float,
     dtype: torch.dtype,
 ) -> None:
-    """Fit the draft through a cosine classifier, whose `prototypes` (classes, filters) are then discarded."""
-    filters, vectors = draft.parts("weight"), [*draft.parts("scale", "shift"), prototypes.requires_grad_()]
-    muon, adam = Muon(filters, dtype), Adam(vectors)
+    """Fit the draft to batches of (inputs, labels, *views), through a cosine classifier that is then discarded.
 
-    for step, (x, labels) in enumerate(batches):
-        logits = COSINE_SCALE * embed(draft, x) @ F.normalize(prototypes).T
-        loss = F.cross_entropy(logits, labels, label_smoothing=LABEL_SMOOTHING) + sum(rule.loss() for rule in rules)
-        gradients = torch.autograd.grad(loss, filters + vectors)
+    It starts from `prototypes` (classes, filters). Mirrored samples get a copy of their own, so a left
+    arrow may look like a right one in the mirror and still be told from it.
+    """
+    prototypes = prototypes.repeat(2 if regimen.mirrors else 1, 1, 1).requires_grad_()
+    filters, vectors = draft.parts("weight"), [*draft.parts("scale", "shift"), prototypes]
+    muon, adam, taken = Muon(filters, dtype), Adam(vectors), prototypes.new_zeros(())
+
+    def step(x: Tensor, labels: Tensor, *views: Tensor) -> None:
+        embedded = embed(draft, warp(x, *views)).unflatten(0, (len(prototypes), -1))
+        logits = regimen.cosine_scale * (embedded @ F.normalize(prototypes, dim=2).mT).flatten(0, 1)
+        gradients = torch.autograd.grad(sum((rule.loss() for rule in rules), _loss(logits, labels)), filters + vectors)
         for rule in rules:
             rule.adjust(gradients[: len(filters)])
 
-        progress = step / steps
-        pace = top_pace * min((step + 1) / (WARM_UP * steps), 1 - progress) * (len(x) / TRAIN_BATCH) ** 0.5
+        progress = taken / steps
+        pace = torch.minimum(taken.add_(1) / (WARM_UP * steps), 1 - progress) * top_pace * (len(x) / TRAIN_BATCH) ** 0.5
         muon.step(gradients[: len(filters)], pace)
         adam.step(gradients[len(filters) :], pace)
-        taken = Step(progress, pace, (logits.argmax(1) == labels).float().mean())
+        outcome = Step(progress, pace, (logits.argmax(1) == labels).float().mean())
         for rule in rules:
-            rule.after(taken)
-        # Not at every step, since reading a value makes a GPU wait.
-        if (steps - step) % 50 == 1 and not sum((tensor.sum() for tensor in filters + vectors), loss).isfinite():
+            rule.after(outcome)
+
+    run = captured(step, prototypes.device)
+    for number, batch in enumerate(batches, 1):
+        run(*batch)
+        if (steps - number) % STEPS_PER_CHECK == 0 and not all(part.isfinite().all() for part in filters + vectors):
             raise EdgeclError("the lesson diverged to NaN or infinity. The model is unchanged.")
 
 
 @torch.no_grad()
-def class_directions(draft: Draft, batches: Iterable[Batch], classes: int) -> Tensor:
+def class_directions(draft: Draft, batches: Iterable[tuple[Tensor, Tensor]], classes: int) -> Tensor:
     """Prototypes that already suit the draft, so that its first gradients do not scramble what it inherited."""
     sums = draft.tensors[f"{draft.output}.scale"].new_zeros(classes, draft.widths[draft.nodes[-1].layer])
     for x, labels in batches:
@@ -84,7 +97,7 @@ def class_directions(draft: Draft, batches: Iterable[Batch], classes: int) -> Te
 
 def embed(draft: Draft, x: Tensor) -> Tensor:
     """(batch, filters) of unit length, centred on the batch so that they can point in every direction."""
-    pooled = draft(x)[draft.output].float().mean((2, 3))
+    pooled = draft.pooled(x)
     return F.normalize(pooled - pooled.mean(0))
 
 
@@ -102,3 +115,9 @@ def balanced_batches(
     turns = reshuffled(classes)
     for _ in range(steps):
         yield np.array([next(members[next(turns)]) for _ in range(size)])
+
+
+def _loss(logits: Tensor, labels: Tensor) -> Tensor:
+    """Smoothed cross-entropy, without the handling of ignored labels that torch's has."""
+    logs = logits.log_softmax(1)
+    return torch.lerp(F.nll_loss(logs, labels), -logs.mean(), LABEL_SMOOTHING)

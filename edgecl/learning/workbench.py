@@ -14,7 +14,7 @@ from torch import Tensor
 from edgecl.data.rows import Indices, Rows, batched
 from edgecl.learning.draft import Draft
 from edgecl.learning.plan import Plan
-from edgecl.network.execute import Protected, normalise, pool, texture
+from edgecl.network.execute import Protected, normalise, pool, texture, upload
 from edgecl.network.graph import INPUT, Floats, Slice, map_sizes, pooling_matrix, qualify
 from edgecl.report import Report
 from edgecl.store.manifest import Manifest
@@ -26,6 +26,7 @@ class Features:
 
     taps: Mapping[str, Floats]
     rows: Rows
+    start: int = 0  # their place among all that the head reads
 
     def extend(self, outputs: Mapping[str, Tensor]) -> None:
         pooled = [
@@ -57,6 +58,7 @@ class Workbench:
                 name: pooling_matrix(self._sizes[name], side) for name, side in manifest.blueprint.backbone_taps.items()
             }
             self.backbone_features = Features(taps, self._new_rows())
+        self._on_device: Tensor | None = None
         self.catch_up()
 
     def catch_up(self) -> None:
@@ -68,9 +70,23 @@ class Workbench:
                     self._inputs.extend(outputs[self._source].permute(0, 2, 3, 1).half().cpu().numpy())
                 features.extend(outputs)
 
+    def settle(self) -> None:
+        """Once every sample is here, hold all `inputs` on the GPU if they fit. A step then sends only row numbers."""
+        shape = len(self._inputs), *self._sizes[self._source], self.input_channels
+        if self._plan.claim_gpu(math.prod(shape) * self.dtype.itemsize):
+            held = torch.empty(shape, dtype=self.dtype, device=self.device)
+            for rows in batched(np.arange(len(held)), self.batch):
+                held[rows[0] : rows[-1] + 1] = self.inputs(rows).permute(0, 2, 3, 1)
+            self._on_device = held
+
     @property
     def input_channels(self) -> int:
         return self._inputs.shape[-1]
+
+    @property
+    def backbone_width(self) -> int:
+        """How many features a head reads from the backbone."""
+        return self.backbone_features.rows.shape[0] if self.backbone_features else 0
 
     @property
     def batch(self) -> int:
@@ -84,6 +100,9 @@ class Workbench:
 
     def inputs(self, rows: Indices) -> Tensor:
         """What the new slice reads: (rows, channels, height, width), channels-last."""
+        if self._on_device is not None:
+            self._plan.watch()
+            return self._on_device[upload(rows, self.device)].permute(0, 3, 1, 2)
         if self._source == INPUT:
             return self._normalised(rows).to(self.dtype)
         self._plan.watch()
@@ -118,7 +137,8 @@ class Workbench:
 
     def slice_features(self, slices: Mapping[str, Slice]) -> Features:
         matrix = pooling_matrix(self._sizes[self._output], 1)
-        features = Features({qualify(slice_id, self._output): matrix for slice_id in slices}, self._new_rows())
+        taps = {qualify(slice_id, self._output): matrix for slice_id in slices}
+        features = Features(taps, self._new_rows(), start=self.backbone_width)
         network = Protected(slices, self.device, self.dtype)
         for rows in self._rows_from(0, "fitting the head"):
             features.extend(network({self._source: self.inputs(rows)}, features.taps))

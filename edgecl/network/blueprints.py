@@ -1,8 +1,9 @@
-"""The shapes of slices: ResNet-18 itself, the branch that leaves it, and its reduced form."""
+"""The shapes of slices: ResNet-18 itself, its reduced form, a plain stack, and the branches that leave ResNet-18."""
 
 import math
 import operator
 from collections.abc import Mapping
+from functools import partial
 
 import msgspec
 
@@ -12,8 +13,10 @@ from edgecl.network.graph import INPUT, Node, qualify
 
 Kernel = tuple[int, int]
 
-BRANCH_WIDTHS = {3: 96, 4: 128}
-SCRATCH_WIDTHS = {1: 24, 2: 32, 3: 48, 4: 64}
+BRANCH_WIDTHS = {2: 64, 3: 128, 4: 256}
+PLAIN_WIDTHS, WEIGHTS_PER_SAMPLE = {1: 32, 2: 112, 3: 168, 4: 304}, 20
+SHARED_BRANCH_WIDTHS = {3: 96, 4: 128}
+STORED_WIDTHS = {1: 24, 2: 32, 3: 48, 4: 64}  # of the reduced ResNet-18 in picture models that 0.2 made from scratch
 PAPERS_WIDTHS = {1: 20, 2: 40, 3: 80, 4: 160}  # 1.09M weights, for one slice that all tasks share
 SIGNAL_WIDTHS = {1: 16, 2: 24, 3: 32, 4: 48}
 LARGEST_FIRST_MAP = 40 * 40  # from scratch, the stem strides and pools until its output is this small
@@ -24,17 +27,22 @@ class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
 
     widths:        f_init, the starting size of each layer's pool of free filters, shallowest first
     backbone_taps: backbone nodes that a head reads beside the slice's last, with their grid sizes
+    weights_per_sample: if set, a task is offered only as much of `widths` as its samples earn
     """
 
     nodes: tuple[Node, ...]
     widths: dict[str, int]
     backbone_taps: dict[str, int] = {}
+    weights_per_sample: int = 0
 
     def weights(self, widths: Mapping[str, int], source_channels: int) -> int:
         """What `Slice.weights` comes to at these widths."""
         channels = {node.name: widths.get(node.layer, 0) for node in self.nodes}
         per_filter = (math.prod(node.kernel) * channels.get(node.source, source_channels) + 4 for node in self.nodes)
         return sum(map(operator.mul, channels.values(), per_filter)) + sum(widths.values())
+
+
+_pooled = partial(Node, max_pool=True, pools_first=True)
 
 
 def _block(stage: int, block: int, source: str, kernel: Kernel, stride: int = 1) -> list[Node]:
@@ -61,33 +69,56 @@ RESNET18 = resnet18(Node(name="stem", layer="stage1", source=INPUT, kernel=(7, 7
 
 def for_model(spec: InputSpec, backbone_id: str | None, *, is_shared: bool) -> Blueprint:
     """`is_shared` if all its tasks are to have one slice."""
-    if backbone_id and isinstance(spec, Pictures):
-        return on_resnet18(backbone_id)
-    plain = from_scratch(*spec.map_size, is_shared=is_shared)
+    if isinstance(spec, Pictures) and backbone_id:
+        return residual_branch(backbone_id) if is_shared else branch(backbone_id)
+    if isinstance(spec, Pictures) and not is_shared:
+        return plain(spec.map_size)
+    reduced = reduced_resnet18(spec.map_size, PAPERS_WIDTHS if is_shared else SIGNAL_WIDTHS)
     # Beside a spectrum the slice reads the readings themselves, since that loses posture and a gesture's direction.
-    return msgspec.structs.replace(plain, backbone_taps={qualify(backbone_id, spectrum.NODE): 1} if backbone_id else {})
+    taps = {qualify(backbone_id, spectrum.NODE): 1} if backbone_id else {}
+    return msgspec.structs.replace(reduced, backbone_taps=taps)
 
 
-def on_resnet18(backbone_id: str) -> Blueprint:
-    """A slice that leaves a pretrained ResNet-18 after stage 2.
+def ever_made(spec: InputSpec, backbone_id: str | None, *, is_shared: bool) -> list[Blueprint]:
+    """Those that a stored model of this kind may have."""
+    known = [for_model(spec, backbone_id, is_shared=is_shared)]
+    if isinstance(spec, Pictures) and not is_shared:
+        known.append(residual_branch(backbone_id) if backbone_id else reduced_resnet18(spec.map_size, STORED_WIDTHS))
+    return known
+
+
+def plain(size: tuple[int, int]) -> Blueprint:
+    """On the picture itself. At this size, residual blocks cost time and gain nothing, and strides lose to pooling."""
+    stride = 2 if math.prod(size) > LARGEST_FIRST_MAP else 1
+    stem = _pooled(name="stem", layer="stage1", source=INPUT, kernel=(3, 3), stride=stride)
+    nodes = (stem, *_plain_stages(stem.name, (3, 3)))
+    return Blueprint(nodes=nodes, widths=_by_layer(nodes, PLAIN_WIDTHS), weights_per_sample=WEIGHTS_PER_SAMPLE)
+
+
+def branch(backbone_id: str) -> Blueprint:
+    """The same stages, leaving a pretrained ResNet-18 after its stage 2, which they read through a 1x1 convolution.
 
     Given later stages, a slice leans on their features and learns few of its own, which costs
     dearly on fine-grained tasks. The head reads those stages instead.
     """
-    stage2, stage3, stage4 = (qualify(backbone_id, f"stage{stage}.block2.out") for stage in (2, 3, 4))
-    nodes = (
-        Node(name="stage3.entry", layer="stage3", source=stage2, kernel=(3, 3), stride=2),
-        Node(name="stage4.entry", layer="stage4", source="stage3.entry", kernel=(3, 3), stride=2),
-        *_block(4, 1, "stage4.entry", (3, 3)),
-    )
-    taps = {stage2: 3, stage3: 2, stage4: 1}
+    source, *_ = taps = _resnet18_taps(backbone_id)
+    nodes = _plain_stages(source, (1, 1))
     return Blueprint(nodes=nodes, widths=_by_layer(nodes, BRANCH_WIDTHS), backbone_taps=taps)
 
 
-def from_scratch(height: int, width: int, *, is_shared: bool = False) -> Blueprint:
-    """A reduced ResNet-18 that reads the input itself."""
-    kernel, widths = ((3, 3), SCRATCH_WIDTHS) if height > 1 else ((1, 5), SIGNAL_WIDTHS)
-    excess = height * width / LARGEST_FIRST_MAP
+def residual_branch(backbone_id: str) -> Blueprint:
+    source, *_ = taps = _resnet18_taps(backbone_id)
+    nodes = (
+        Node(name="stage3.entry", layer="stage3", source=source, kernel=(3, 3), stride=2),
+        Node(name="stage4.entry", layer="stage4", source="stage3.entry", kernel=(3, 3), stride=2),
+        *_block(4, 1, "stage4.entry", (3, 3)),
+    )
+    return Blueprint(nodes=nodes, widths=_by_layer(nodes, SHARED_BRANCH_WIDTHS), backbone_taps=taps)
+
+
+def reduced_resnet18(size: tuple[int, int], widths: dict[int, int]) -> Blueprint:
+    """On the input itself, in 1-D if that is one row high."""
+    kernel, excess = (3, 3) if size[0] > 1 else (1, 5), math.prod(size) / LARGEST_FIRST_MAP
     stem = Node(
         name="stem",
         layer="stage1",
@@ -97,7 +128,20 @@ def from_scratch(height: int, width: int, *, is_shared: bool = False) -> Bluepri
         max_pool=excess > 4,
     )
     nodes = resnet18(stem, kernel)
-    return Blueprint(nodes=nodes, widths=_by_layer(nodes, PAPERS_WIDTHS if is_shared else widths))
+    return Blueprint(nodes=nodes, widths=_by_layer(nodes, widths))
+
+
+def _plain_stages(source: str, first_kernel: Kernel) -> tuple[Node, ...]:
+    """Two pooled convolutions, and one that only widens their output."""
+    return (
+        _pooled(name="stage2", layer="stage2", source=source, kernel=first_kernel),
+        _pooled(name="stage3", layer="stage3", source="stage2", kernel=(3, 3)),
+        Node(name="stage4", layer="stage4", source="stage3", kernel=(1, 1)),
+    )
+
+
+def _resnet18_taps(backbone_id: str) -> dict[str, int]:
+    return {qualify(backbone_id, f"stage{stage}.block2.out"): cells for stage, cells in ((2, 3), (3, 2), (4, 1))}
 
 
 def _by_layer(nodes: tuple[Node, ...], by_stage: dict[int, int]) -> dict[str, int]:

@@ -40,6 +40,12 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
+def upload(array: NDArray[Any], device: torch.device) -> Tensor:
+    """From pinned memory, so that the host does not wait for a GPU to finish its queue. On a CPU it is no copy."""
+    tensor = torch.from_numpy(array)
+    return tensor if device.type == "cpu" else tensor.pin_memory().to(device, non_blocking=True)
+
+
 def normalise(samples: NDArray[Any], spec: InputSpec, device: torch.device) -> Tensor:
     """Samples as the spec stores them -> (batch, channels, height, width), channels-last in memory."""
     x = torch.tensor(samples, device=device).float().view(len(samples), *spec.map_size, -1)

@@ -28,6 +28,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
 
     `source` and `shortcut` name INPUT, a node of the same slice, or "<slice id>/<node>".
     Nodes that write the same channels share a `layer`: their filters are owned and freed together.
+    With `pools_first`, it was trained with its pooling before its normalisation. The result is the same.
     "log_power" turns each pair (a, b) of channels into one: log(1 + (a² + b²) / POWER_FLOOR).
     """
 
@@ -39,6 +40,7 @@ class Node(msgspec.Struct, frozen=True, kw_only=True, omit_defaults=True):
     groups: int = 1
     shortcut: str | None = None
     max_pool: bool = False
+    pools_first: bool = False
     activation: Literal["relu", "log_power", "none"] = "relu"
 
     @property

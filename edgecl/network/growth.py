@@ -1,8 +1,10 @@
-"""Each layer's pool of free filters, and when it grows (thesis equations 4.3 and 4.4)."""
+"""Each layer's pool of free filters: when it grows (thesis equations 4.3 and 4.4), and what a lesson is offered."""
 
 import math
 from collections.abc import Callable, Mapping
 from typing import NamedTuple
+
+from edgecl.network.blueprints import Blueprint
 
 Counts = dict[str, int]
 """A number of filters for each layer, shallowest first."""
@@ -10,6 +12,8 @@ Counts = dict[str, int]
 RESERVE = 0.8  # what τ rises towards
 OVERSHOOT = 1.25  # β
 NARROWEST = 4  # filters that make a layer worth training
+FEWEST_COUNTED = 750  # samples; a smaller task is sized as if it had these
+THINNEST, WIDTH_STEP = 16, 8  # kernels work on whole vectors of filters
 
 
 class Allotment(NamedTuple):
@@ -32,32 +36,43 @@ def expand(initial: Mapping[str, int], free: Mapping[str, int], tasks: int, most
     return pool
 
 
-def offer(initial: Mapping[str, int], free: Mapping[str, int], owned: Mapping[str, int]) -> Counts:
+def allowance(blueprint: Blueprint, samples: int, spare: int = 0) -> int:
+    """The weights that a slice's samples earn it, and up to half as many again of the `spare` that others left."""
+    earned = blueprint.weights_per_sample * max(samples, FEWEST_COUNTED)
+    return earned + min(max(0, spare), earned // 2)
+
+
+def widths_within(blueprint: Blueprint, weights: int, source_channels: int) -> Counts:
+    """The largest share of f_init that has no more weights than these."""
+    for percent in range(100, 0, -1):
+        widths = {
+            layer: max(THINNEST, WIDTH_STEP * round(width * percent / 100 / WIDTH_STEP))
+            for layer, width in blueprint.widths.items()
+        }
+        if blueprint.weights(widths, source_channels) <= weights:
+            break
+    return widths
+
+
+def offer(usual: Mapping[str, int], free: Mapping[str, int], owned: Mapping[str, int]) -> Counts:
     """The free filters to train, for a task that has `owned` ones already.
 
-    A new task starts from at most f_init. A further lesson adds a quarter of that, or what brings
-    the task back to three quarters, and never goes past twice f_init. So no lesson costs much
+    A new task starts from at most its `usual` widths. A further lesson adds a quarter of those, or what
+    brings the task back to three quarters, and never goes past twice them. So no lesson costs much
     more than the first.
     """
-    return {
-        layer: min(
-            free[layer],
-            min(max(width // 4, 3 * width // 4 - owned[layer]), 2 * width - owned[layer]) if owned else width,
-        )
-        for layer, width in initial.items()
-    }
+
+    def wanted(width: int, has: int) -> int:
+        return max(0, min(max(width // 4, 3 * width // 4 - has), 2 * width - has))
+
+    return {layer: min(free[layer], wanted(width, owned[layer]) if owned else width) for layer, width in usual.items()}
 
 
 def allot(
-    initial: Mapping[str, int],
-    free: Mapping[str, int],
-    owned: Mapping[str, int],
-    tasks: int,
-    fits: Callable[[Counts], bool],
+    usual: Mapping[str, int], free: Counts, pool: Counts, owned: Mapping[str, int], fits: Callable[[Counts], bool]
 ) -> Allotment:
-    """Expand and offer. Where a slice of those widths would not fit, both are scaled back."""
-    pool = expand(initial, free, tasks)
-    wanted = offer(initial, pool, owned)
+    """Offer from the `pool` that the `free` filters have grown to. Where that would not fit, both are scaled back."""
+    wanted = offer(usual, pool, owned)
     for tenths in range(10, -1, -1):
         offered = {layer: count * tenths // 10 for layer, count in wanted.items()}
         widths = {layer: owned.get(layer, 0) + count for layer, count in offered.items()}

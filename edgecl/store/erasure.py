@@ -57,7 +57,7 @@ def forget(store: Store, name: str) -> Forgotten:
 
 def removable(manifest: Manifest, name: str) -> Task:
     (task,) = manifest.select(name)
-    if manifest.method != "protect":
+    if manifest.is_shared:
         raise InputError(
             f"a model of the method {manifest.method} cannot forget a task, since all its tasks share their filters."
         )

@@ -57,7 +57,7 @@ def install(
 
 
 def _joined(ours: Manifest, theirs: Manifest, taken: Sequence[Task]) -> Manifest:
-    if taken and ours.method != "protect" and {task.name for task in ours.tasks} - {task.name for task in taken}:
+    if taken and ours.is_shared and {task.name for task in ours.tasks} - {task.name for task in taken}:
         raise InputError(f"the tasks of a {ours.method} model share their filters, so a pack cannot join this one's.")
     slices = {slice_id: theirs.slices[slice_id] for task in taken for slice_id in task.slices}
     after = ours.with_changed((_with_samples_of(ours.find(task.name), task) for task in taken), slices)
@@ -95,7 +95,7 @@ def _require_alike(ours: Manifest, theirs: Manifest) -> None:
     if not takes_the_same(ours.input, theirs.input):
         raise InputError(f"the pack takes {theirs.input}, and this model takes {ours.input}.")
     if (ours.backbone, ours.method, ours.blueprint) != (theirs.backbone, theirs.method, theirs.blueprint):
-        raise InputError("the pack is from a model with another backbone or method than this one's.")
+        raise InputError("the pack is from a model with another backbone, network or method than this one's.")
     if (ours.input.mean, ours.input.std) != (theirs.input.mean, theirs.input.std):
         raise InputError(
             "the pack is from a model whose first lesson scaled the readings differently. Sensor models can exchange "

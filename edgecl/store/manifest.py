@@ -44,7 +44,8 @@ class Task(msgspec.Struct, frozen=True, kw_only=True):
     kept_samples: int
     lessons: int
     reads: tuple[FileId, ...] = ()  # those of `slices` that another task made
-    started_from: str | None = None  # that task
+    started_from: str | None = None  # the task whose slice it copied, or reads
+    spare: int = 0  # weights that it was allowed and did not take, which the next new task may
     borrows: bool = False  # its classes are also those of the tasks that it was started from
     signature: tuple[float, ...] = ()  # of its input, for finding similar tasks
     retention: Retention | None = None  # only where tasks can forget
@@ -82,6 +83,11 @@ class Manifest(msgspec.Struct, frozen=True, kw_only=True):
     @property
     def backbone_name(self) -> str:
         return "resnet18" if self.backbone and isinstance(self.input, Pictures) else "scratch"
+
+    @property
+    def is_shared(self) -> bool:
+        """All tasks have one slice, as under the papers' methods, and can forget."""
+        return self.method != "protect"
 
     @property
     def files(self) -> set[str]:

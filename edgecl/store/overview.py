@@ -46,7 +46,7 @@ def _task(manifest: Manifest, task: Task) -> TaskStatus:
         weights=manifest.weights_of(task),
         lessons=task.lessons,
         started_from=task.started_from,
-        forgotten=0.0 if manifest.method == "protect" else measured,
+        forgotten=measured if manifest.is_shared else 0.0,
     )
 
 

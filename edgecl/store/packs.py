@@ -32,7 +32,7 @@ def pack(store: Store, path: Path, names: str | Iterable[str] | None, *, with_sa
     if path.exists() and not _is_pack(path):
         raise InputError(f"{path} exists, and is not a pack; name another file.")
     with store.reading() as manifest:
-        if names is not None and manifest.method != "protect":
+        if names is not None and manifest.is_shared:
             raise InputError(f"the tasks of a {manifest.method} model share their filters, so it is only packed whole.")
         tasks = manifest.select(names)
         packed = replace(manifest, change="").with_tasks(_for_travel(tasks, with_samples=with_samples), {})

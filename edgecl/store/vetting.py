@@ -34,8 +34,8 @@ class _Vetting:
 
     def run(self, tasks: Sequence[Task]) -> None:
         manifest, spec = self._manifest, self._spec
-        blueprint = blueprints.for_model(spec, manifest.backbone, is_shared=manifest.method != "protect")
-        _require(manifest.blueprint == blueprint, "its network is not one that edgecl makes")
+        known = blueprints.ever_made(spec, manifest.backbone, is_shared=manifest.is_shared)
+        _require(manifest.blueprint in known, "its network is not one that edgecl makes")
         _require(
             all(0 <= free <= 10**6 for free in manifest.free.values()) and manifest.keep >= 0, "its counts are wrong"
         )
@@ -46,7 +46,7 @@ class _Vetting:
             nodes = spectrum.filter_bank(len(spec.channels)).nodes if isinstance(spec, Signals) else blueprints.RESNET18
             self._slice(manifest.backbone, nodes)
         for slice_id in {slice_id for task in tasks for slice_id in task.slices} - {manifest.backbone}:
-            self._slice(slice_id, blueprint.nodes)
+            self._slice(slice_id, manifest.blueprint.nodes)
         for task in tasks:
             self._task(task)
 

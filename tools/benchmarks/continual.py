@@ -16,7 +16,8 @@ from harness import heading, options, row
 from matplotlib.figure import Figure
 from sequences import BENCHMARKS
 
-OURS, PEERS = ("protect", "separate", "gescl", "secl", "stil", "gpm"), ("naive", "replay", "packnet")
+OURS = ("protect", "separate", "no-sparsity", "no-reads", "no-growth", "gescl", "secl", "stil", "gpm")
+PEERS = ("naive", "replay", "packnet")
 
 
 class Runs:

@@ -1,10 +1,12 @@
 """edgecl's methods, as learners for `sequences`.
 
 "separate" is the default method with a new model for every task, and "gpm" is STIL without its similar tasks.
+Those that begin with "no-" are the default method with one mechanism off.
 """
 
 import argparse
 import logging
+import math
 from collections import Counter
 from pathlib import Path
 
@@ -15,28 +17,33 @@ from harness import scratch_folder
 from numpy.typing import NDArray
 
 from edgecl import Model
+from edgecl.learning import kinship, penalties
 from edgecl.learning.methods import stil
+from edgecl.network import growth
 
-VARIANTS = {"separate": "protect", "gpm": "stil"}
+VARIANTS = {
+    "separate": ("protect", []),
+    "no-sparsity": ("protect", [(penalties, "SPARSITY", 0)]),
+    "no-reads": ("protect", [(kinship, "STANDARD_ERRORS", math.inf)]),
+    # Once the pool is empty a task is only a head, which has to read some slice.
+    "no-growth": ("protect", [(growth, "OVERSHOOT", 0), (kinship, "STANDARD_ERRORS", -math.inf)]),
+    "gpm": ("stil", [(stil, "SIMILAR_TASKS", 0)]),
+}
 
 
 class Ours:
     def __init__(self, arguments: argparse.Namespace, folder: Path) -> None:
         self._arguments, self._folder = arguments, folder
         self._counts: dict[int, Counter[str]] = {}
-        if arguments.method == "gpm":
-            stil.SIMILAR_TASKS = 0
+        self._method, changes = VARIANTS.get(arguments.method, (arguments.method, []))
+        for change in changes:
+            setattr(*change)
 
     def learn(self, task: int, data: Split) -> None:
-        method, epochs, seed = (
-            VARIANTS.get(self._arguments.method, self._arguments.method),
-            self._arguments.epochs,
-            self._arguments.seed,
-        )
-        self._counts[task] = Counter(map(str, data.y))
-        borrow = self._arguments.benchmark == "femnist"  # its tasks share their classes
-        options = {"backbone": "scratch", "method": method, "borrow": borrow, "epochs": epochs, "seed": seed}
-        self._model(task).learn(str(task), data.xy, **options)
+        arguments, self._counts[task] = self._arguments, Counter(map(str, data.y))
+        options = {"method": self._method, "epochs": arguments.epochs, "seed": arguments.seed}
+        borrow = arguments.benchmark == "femnist"  # its tasks share their classes
+        self._model(task).learn(str(task), data.xy, backbone="scratch", borrow=borrow, **options)
 
     def labels(self, task: int, x: NDArray) -> NDArray:
         """edgecl's scores take all classes to be equally common. Here, as for the peers, they are not."""

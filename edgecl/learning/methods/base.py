@@ -1,11 +1,13 @@
 """What a method decides about a lesson."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Iterable, Mapping, Sequence
 
 import numpy as np
 from torch import Tensor
 
+from edgecl.learning import kinship, regimen
+from edgecl.learning.consolidate import consolidate, importance
 from edgecl.learning.draft import Draft
 from edgecl.learning.material import Loan, Material
 from edgecl.learning.trainer import Rule
@@ -21,10 +23,12 @@ class Method(ABC):
 
     earlier: Slice | None = None
     """The slice whose filters the draft starts with."""
-    reads: tuple[str, ...] = ()
-    """Other tasks' slices, which the head reads too."""
+    reads: Mapping[str, Slice] = {}
+    """Other tasks' slices, which the head reads too. `allot` may add to them."""
     started_from: str | None = None
-    """The task that those came from."""
+    """The task that it builds on."""
+    allowance = 0
+    """The weights that its slice may have, where a task's data decides that."""
     pace = 1.0
 
     def __init__(
@@ -42,6 +46,8 @@ class Method(ABC):
         self.is_borrowing = is_borrowing
         self.manifest, self.past, self.files = manifest, past, files
         self.material, self.bench, self.rng = material, bench, rng
+        self.regimen = regimen.for_blueprint(manifest.blueprint)
+        self.signature = kinship.signature(material, bench)
         self.begin()
 
     @abstractmethod
@@ -56,9 +62,13 @@ class Method(ABC):
     def rules(self, draft: Draft, steps: int) -> list[Rule]:
         """What acts on the draft at every step, besides its gradient."""
 
-    @abstractmethod
     def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
         """What is kept of the trained draft. `survey` is a few batches of its input."""
+        return consolidate(draft, importance(draft, survey), keep_first=self.must_keep(draft))
+
+    def must_keep(self, draft: Draft) -> Counts:
+        """How many of each layer's first filters stay, however unimportant."""
+        return {}
 
     @property
     def weights_replaced(self) -> int:

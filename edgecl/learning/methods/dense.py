@@ -4,12 +4,10 @@ from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 import msgspec
-from torch import Tensor
 
-from edgecl.learning.consolidate import consolidate, importance
 from edgecl.learning.draft import Draft
 from edgecl.learning.methods.base import Method
-from edgecl.network.graph import Slice, qualify
+from edgecl.network.graph import qualify
 from edgecl.network.growth import Allotment, Counts
 from edgecl.store.manifest import Task
 
@@ -36,9 +34,9 @@ class Dense(Method):
         """Running statistics would follow the new task, and forget on their own."""
         return self.bench.draft(offered, self.earlier, self.rng, has_fixed_statistics=True)
 
-    def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
-        """Section 3.2.7.3. A filter that is dropped here comes back in the next draft, random and feeding nothing."""
-        return consolidate(draft, importance(draft, survey), keep_first=draft.inherited)
+    def must_keep(self, draft: Draft) -> Counts:
+        """Section 3.2.7.3. A filter that is dropped comes back in the next draft, random and feeding nothing."""
+        return draft.inherited
 
     def others(self, name: str, slice_id: str) -> Iterable[Task]:
         output = self.manifest.blueprint.nodes[-1]

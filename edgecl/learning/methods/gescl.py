@@ -23,7 +23,7 @@ class Gescl(Dense):
 
     def rules(self, draft: Draft, steps: int) -> list[Rule]:
         if not self.earlier:  # a plain λ_p would shrink every filter alike, which normalisation undoes
-            return [Sparsity(draft, steps, least=FIRST_SPARSITY)]
+            return [Sparsity(draft, steps, self.regimen.fit_to_prune, least=FIRST_SPARSITY)]
         return [Plasticity(draft), *self.anchors(draft)]
 
     def anchors(self, draft: Draft) -> list[Rule]:
@@ -51,10 +51,9 @@ class Plasticity(Rule):
             torch._foreach_mul_(parts, FIRST_SCALE)
 
     def after(self, step: Step) -> None:
-        for parts, group_share, _ in self._layers if step.progress >= GRACE else ():
-            groups = torch.stack(parts, dim=1)
-            threshold = groups.new_tensor(ADAM_RATE * step.pace * PLASTICITY * len(parts) ** 0.5)
-            torch._foreach_copy_(parts, sparsity_step(groups, threshold, group_share).unbind(1))
+        for parts, group_share, _ in self._layers:
+            threshold = ADAM_RATE * PLASTICITY * len(parts) ** 0.5 * step.pace * (step.progress >= GRACE)
+            torch._foreach_copy_(parts, sparsity_step(torch.stack(parts, dim=1), threshold, group_share).unbind(1))
 
 
 class Expansion(Rule):
@@ -68,4 +67,4 @@ class Expansion(Rule):
 
     def after(self, step: Step) -> None:
         for weights in filter(torch.numel, self._weights):
-            weights.copy_(shrink_groups([weights], weights.new_tensor(FILTER_RATE * step.pace * EXPANSION))[0])
+            weights.copy_(shrink_groups([weights], FILTER_RATE * EXPANSION * step.pace)[0])

@@ -1,41 +1,38 @@
 """The default: SECL with λ_s and λ_e taken to infinity wherever another task depends on a filter.
 
 Such a filter could only ever return to its anchor, so it is left out of the draft altogether.
-A new task that is like an earlier one reads that task's slice, and its own starts as a copy.
+A new task that is like an earlier one starts from a copy of that task's slice.
 """
 
 from collections import Counter
-from collections.abc import Callable, Iterable, Sequence
+from collections.abc import Callable, Sequence
 from itertools import islice
 
-from torch import Tensor
-
 from edgecl.learning import kinship
-from edgecl.learning.consolidate import consolidate, importance
+from edgecl.learning.consolidate import narrowed
 from edgecl.learning.draft import Draft
 from edgecl.learning.material import Loan, loans
 from edgecl.learning.methods.base import Method
 from edgecl.learning.penalties import Sparsity, Stability
 from edgecl.learning.trainer import Rule
 from edgecl.network import growth
-from edgecl.network.graph import Slice
 
 STABILITY = 0.6  # λ_s, for the filters of this task's earlier lessons
-WARM_PACE = 0.3  # at the full rate, a few steps would wipe out what the slice started from
+WORTH_READING = 2.0  # times the weights of the copy; a head gains nothing from a slice that it has nearly whole
 MOST_LENDERS, LOANS_PER_CLASS, MOST_LENT_BYTES = 16, 10, 16 << 20
 
 
 class Protect(Method):
     def begin(self) -> None:
-        manifest, past = self.manifest, self.past
-        self._donor: Slice | None = None
+        manifest, past, files = self.manifest, self.past, self.files
+        self._kin: kinship.Kin | None = None
         candidates = [task for task in manifest.tasks if task is not past and self.may_lend(task)]
         if past:
-            self.reads, self.started_from = past.reads, past.started_from
-            self.earlier = self.files.slice(own) if (own := manifest.own_slice(past)) else None
-        elif kin := kinship.closest(manifest, candidates, self.files, self.material, self.bench, self.rng):
-            self.started_from, donor = kin
-            self.reads, self._donor = (donor,), self.files.slice(donor)
+            self.reads = {slice_id: files.slice(slice_id) for slice_id in past.reads}
+            self.started_from = past.started_from
+            self.earlier = files.slice(own) if (own := manifest.own_slice(past)) else None
+        elif kin := kinship.closest(manifest, candidates, self.signature, files, self.material, self.bench, self.rng):
+            self._kin, self.started_from, self.pace = kin, kin.task, self.regimen.warm_pace
         if self.is_borrowing and candidates and not self.started_from:  # no slice helps, but samples may
             shared = {task.name: len({*task.classes} & {*self.material.classes}) for task in reversed(candidates)}
             self.started_from = max(shared, key=shared.__getitem__)
@@ -56,17 +53,31 @@ class Protect(Method):
         return self.past.head_weights if self.past and is_read else super().weights_replaced
 
     def allot(self, fits: Callable[[growth.Counts], bool]) -> growth.Allotment:
-        manifest, owned = self.manifest, self.earlier.filters if self.earlier else {}
-        allotment = growth.allot(manifest.blueprint.widths, manifest.free, owned, len(manifest.tasks), fits)
-        if self._donor and allotment.offered:
-            widths = {layer: max(count, self._donor.filters[layer]) for layer, count in allotment.offered.items()}
-            if fits(widths):
-                self.earlier, self.pace = self._donor, WARM_PACE
-                return allotment._replace(offered={name: widths[name] - self._donor.filters[name] for name in widths})
+        manifest, blueprint, channels = self.manifest, self.manifest.blueprint, self.bench.input_channels
+        usual, owned = blueprint.widths, self.earlier.filters if self.earlier else {}
+        if blueprint.weights_per_sample:
+            self.allowance = self._allowance()
+            usual = growth.widths_within(blueprint, self.allowance, channels)
+        pool = growth.expand(blueprint.widths, manifest.free, len(manifest.tasks))
+        allotment = growth.allot(usual, manifest.free, pool, owned, fits)
+        if (kin := self._kin) and kin.piece.weights > WORTH_READING * blueprint.weights(allotment.offered, channels):
+            self.reads = {kin.slice_id: kin.piece}
+            return growth.allot(usual, manifest.free, pool, owned, fits)  # the head is larger now
         return allotment
 
-    def rules(self, draft: Draft, steps: int) -> list[Rule]:
-        return [Sparsity(draft, steps), Stability(draft, STABILITY if self.past else 0)]
+    def draft(self, offered: growth.Counts) -> Draft:
+        if not self._kin:
+            return super().draft(offered)
+        copy = narrowed(self._kin.piece, offered)
+        draft = self.bench.draft({layer: offered[layer] - copy.filters[layer] for layer in offered}, copy, self.rng)
+        draft.disown()
+        return draft
 
-    def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
-        return consolidate(draft, importance(draft, survey))
+    def rules(self, draft: Draft, steps: int) -> list[Rule]:
+        return [Sparsity(draft, steps, self.regimen.fit_to_prune), Stability(draft, STABILITY)]
+
+    def _allowance(self) -> int:
+        blueprint, tasks, new = self.manifest.blueprint, self.manifest.tasks, int(self.material.is_new.sum())
+        if self.past:
+            return growth.allowance(blueprint, new + int(self.files.head(self.past.head).counts.sum()))
+        return growth.allowance(blueprint, new, tasks[-1].spare if tasks else 0)

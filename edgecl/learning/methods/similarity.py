@@ -8,11 +8,12 @@ from torch import Tensor
 from edgecl.data.rows import Indices
 from edgecl.learning.draft import Draft
 from edgecl.learning.methods.base import Method
-from edgecl.learning.trainer import COSINE_SCALE, embed
+from edgecl.learning.trainer import embed
 from edgecl.network.graph import Slice
 
 SAMPLES = 48  # of each task
 THRESHOLD = 0.5  # θ
+SHARPNESS = 8.0
 
 
 @torch.no_grad()
@@ -41,7 +42,7 @@ def similar_tasks(method: Method, learned: Slice) -> list[int]:
 def losses(network: Draft, x: Tensor, labels: Indices) -> Tensor:
     """A new task has no head yet. So each sample is classified by the others, and its loss is 1 at chance."""
     vectors, is_same = embed(network, x).cpu(), torch.from_numpy(labels[:, None] == labels).fill_diagonal_(False)
-    votes = F.softmax((2 * COSINE_SCALE * vectors @ vectors.T).fill_diagonal_(-torch.inf), dim=1)
+    votes = F.softmax((SHARPNESS * vectors @ vectors.T).fill_diagonal_(-torch.inf), dim=1)
     chance = is_same.sum(1) / max(1, len(labels) - 1)
     usable = (chance > 0) & (chance < 1)
     return (votes * is_same).sum(1)[usable].log() / chance[usable].log()

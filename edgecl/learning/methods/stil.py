@@ -12,7 +12,6 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edgecl.learning.consolidate import consolidate, importance
 from edgecl.learning.draft import Draft
 from edgecl.learning.material import Loan, loans
 from edgecl.learning.methods import similarity
@@ -20,6 +19,7 @@ from edgecl.learning.methods.dense import Dense
 from edgecl.learning.optimiser import as_rows
 from edgecl.learning.trainer import Rule, Step
 from edgecl.network.graph import Node, Slice
+from edgecl.network.growth import Counts
 
 ENERGY = 0.97  # of a layer's input that the bases have to span
 MOST_PATCHES = 1024  # of each batch, for each node
@@ -53,10 +53,13 @@ class Stil(Dense):
             return []
         return [Projection(draft, self._place), *[Likeness(draft, self._similar)] * bool(self._similar)]
 
+    def must_keep(self, draft: Draft) -> Counts:
+        return draft.widths
+
     def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
-        """Every filter stays. Step 2.2 then extends the bases."""
+        """Step 2.2 extends the bases."""
         survey = list(survey)
-        piece = consolidate(draft, importance(draft, survey), keep_first=draft.widths)
+        piece = super().consolidate(draft, survey)
         tensors = dict(piece.tensors)
         for node, moments in _input_moments(draft, survey):
             basis, owner = _stored(draft, node)
@@ -111,7 +114,8 @@ class Likeness(Rule):
         total: Tensor | float = 0.0
         for weight, basis, before, members, is_similar in self._layers:
             cosines = (as_rows(weight) @ basis * before).sum(0) @ members / torch.linalg.vector_norm(weight)
-            total = total + (cosines.logsumexp(0) - cosines[is_similar].logsumexp(0)) / len(self._layers)
+            share = cosines.softmax(0).mul(is_similar).sum()
+            total = total - share.log() / len(self._layers)
         return total
 
 

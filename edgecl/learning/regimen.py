@@ -1,0 +1,46 @@
+"""How long and how hard each shape of slice is trained."""
+
+from typing import NamedTuple
+
+from edgecl.network.blueprints import Blueprint
+from edgecl.network.graph import INPUT
+
+USUAL_ERROR = 0.25  # of the backbone alone, at which a slice gets its usual training
+SHORTEST, LONGEST = 0.25, 2.0  # times that
+
+
+class Regimen(NamedTuple):
+    epochs: int
+    fewest_samples: int  # that a lesson sees, however few it has
+    cosine_scale: float = 4.0
+    warm_pace: float = 0.3  # at the full rate, a few steps would wipe out what the slice started from
+    fit_to_prune: float = 0.9  # the accuracy on recent batches at which sparsity sets in
+    mirrors: bool = False
+    passes_for_full_warps: int = 1  # samples that are seen less often are warped less
+
+    def samples(self, rows: int, backbone_error: float | None) -> int:
+        """To train on. Even a backbone that makes no error gets a slice, since its samples may be nearly alike."""
+        need = 1 if backbone_error is None else min(max(backbone_error / USUAL_ERROR, SHORTEST), LONGEST)
+        return round(need * max(self.epochs * rows, self.fewest_samples))
+
+
+BRANCH = Regimen(epochs=10, fewest_samples=4_000, cosine_scale=8)
+PLAIN = Regimen(
+    epochs=40,
+    fewest_samples=12_000,
+    cosine_scale=8,
+    warm_pace=0.45,
+    fit_to_prune=0.97,
+    mirrors=True,
+    passes_for_full_warps=30,
+)
+RESIDUAL = Regimen(epochs=20, fewest_samples=12_000)
+RESIDUAL_BESIDE_SPECTRUM = RESIDUAL._replace(epochs=10)
+
+
+def for_blueprint(blueprint: Blueprint) -> Regimen:
+    if blueprint.weights_per_sample:
+        return PLAIN
+    if blueprint.nodes[0].source != INPUT:
+        return BRANCH
+    return RESIDUAL_BESIDE_SPECTRUM if blueprint.backbone_taps else RESIDUAL
