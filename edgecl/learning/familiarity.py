@@ -8,7 +8,7 @@ import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edgecl.network.execute import strangeness
+from edgecl.network.execute import Strangeness
 from edgecl.network.graph import Spread
 
 DISTANCE_WEIGHT = 0.7  # against the best class's score, which alone would let a blank wall pass
@@ -27,8 +27,10 @@ def calibrated(
     Hence the least tolerance.
     """
 
+    strangeness = Strangeness(means, spread)
+
     def evidence(logits: Tensor) -> Tensor:
-        return logits.amax(1) / sharpness - DISTANCE_WEIGHT * strangeness(features, logits.softmax(1), means, spread)
+        return logits.amax(1) / sharpness - DISTANCE_WEIGHT * strangeness(features, logits.softmax(1))
 
     own = evidence(logits)
     untaught = evidence(logits.masked_fill(F.one_hot(labels, logits.shape[1]).bool(), -torch.inf))

@@ -20,6 +20,7 @@ STORED_WIDTHS = {1: 24, 2: 32, 3: 48, 4: 64}  # of the reduced ResNet-18 in pict
 PAPERS_WIDTHS = {1: 20, 2: 40, 3: 80, 4: 160}  # 1.09M weights, for one slice that all tasks share
 SIGNAL_WIDTHS = {1: 16, 2: 24, 3: 32, 4: 48}
 LARGEST_FIRST_MAP = 40 * 40  # from scratch, the stem strides and pools until its output is this small
+LARGEST_PLAIN_INPUT = 112 * 112  # beyond it, the plain stack gets more pooled convolutions
 
 
 class Blueprint(msgspec.Struct, frozen=True, kw_only=True):
@@ -90,8 +91,10 @@ def ever_made(spec: InputSpec, backbone_id: str | None, *, is_shared: bool) -> l
 def plain(size: tuple[int, int]) -> Blueprint:
     """On the picture itself. At this size, residual blocks cost time and gain nothing, and strides lose to pooling."""
     stride = 2 if math.prod(size) > LARGEST_FIRST_MAP else 1
-    stem = _pooled(name="stem", layer="stage1", source=INPUT, kernel=(3, 3), stride=stride)
-    nodes = (stem, *_plain_stages(stem.name, (3, 3)))
+    early = [_pooled(name="stem", layer="stage1", source=INPUT, kernel=(3, 3), stride=stride)]
+    while math.prod(size) > LARGEST_PLAIN_INPUT * 4 ** (len(early) - 1):  # or no filter would see much of the picture
+        early.append(_pooled(name=(name := f"stage1.{len(early)}"), layer=name, source=early[-1].name, kernel=(3, 3)))
+    nodes = (*early, *_plain_stages(early[-1].name, (3, 3)))
     return Blueprint(nodes=nodes, widths=_by_layer(nodes, PLAIN_WIDTHS), weights_per_sample=WEIGHTS_PER_SAMPLE)
 
 

@@ -2,6 +2,7 @@
 
 from collections.abc import Collection, Mapping
 from contextlib import AbstractContextManager
+from functools import partial
 from typing import Any
 
 import numpy as np
@@ -48,9 +49,11 @@ def upload(array: NDArray[Any], device: torch.device) -> Tensor:
 
 def normalise(samples: NDArray[Any], spec: InputSpec, device: torch.device) -> Tensor:
     """Samples as the spec stores them -> (batch, channels, height, width), channels-last in memory."""
-    x = torch.tensor(samples, device=device).float().view(len(samples), *spec.map_size, -1)
-    x.sub_(torch.tensor(spec.mean, device=device)).div_(torch.tensor(spec.std, device=device))
-    return x.permute(0, 3, 1, 2)
+    height, width = spec.map_size
+    # A whole row at a time, since a CPU is slow to repeat just three numbers.
+    mean, std = upload(np.tile(np.array([spec.mean, spec.std], np.float32), width), device)
+    x = torch.tensor(samples, device=device).float().view(len(samples), height, -1).sub_(mean).div_(std)
+    return x.unflatten(2, (width, -1)).permute(0, 3, 1, 2)
 
 
 def convolve(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:
@@ -106,11 +109,16 @@ class Protected(TorchOperations):
         return convolve(node, x, *self._filters[node.name])
 
 
-def strangeness(features: Tensor, scores: Tensor, means: Tensor, spread: Spread) -> Tensor:
+class Strangeness:
     """The log of the squared Mahalanobis distance from the mean of the class that each sample is taken for."""
-    deviation, discounts = (features.new_tensor(array) for array in (spread.deviation, spread.discounts))
-    residuals = (features - scores @ means)[:, : len(deviation)] / deviation
-    return (1 + residuals.square().sum(1) - (residuals @ discounts).square().sum(1)).log()
+
+    def __init__(self, means: Tensor, spread: Spread) -> None:
+        self._means = means
+        self._deviation, self._discounts = means.new_tensor(spread.deviation), means.new_tensor(spread.discounts)
+
+    def __call__(self, features: Tensor, scores: Tensor) -> Tensor:
+        residuals = (features - scores @ self._means)[:, : len(self._deviation)] / self._deviation
+        return (1 + residuals.square().sum(1) - (residuals @ self._discounts).square().sum(1)).log()
 
 
 def texture(x: Tensor) -> Tensor:
@@ -128,7 +136,16 @@ class Scorer:
     def __init__(
         self, spec: InputSpec, network: Protected, heads: Mapping[str, Head], rivals: Rivals | None = None
     ) -> None:
-        self._spec, self._network, self._heads, self._rivals = spec, network, heads, rivals or {}
+        self._spec, self._network, self._heads = spec, network, heads
+        place = partial(torch.as_tensor, device=network.device)
+        self._cells = {tap: place(cells) for head in heads.values() for tap, cells in head.taps.items()}
+        self._linear = {task: (place(head.weight), place(head.bias)) for task, head in heads.items()}
+        self._rivals = {task: (place(weight), place(bias)) for task, (weight, bias) in (rivals or {}).items()}
+        self._spreads = {
+            task: (Strangeness(place(head.means), head.spread), place(head.spread.limits))
+            for task, head in heads.items()
+            if head.spread
+        }
 
     @classmethod
     def of(
@@ -142,36 +159,32 @@ class Scorer:
         return cls(spec, Protected(slices, device, torch.float32), heads, rivals)
 
     def __call__(self, samples: NDArray[Any]) -> dict[str, Floats]:
-        wanted = {name for head in self._heads.values() for name in head.taps}
         textures = texture(x := normalise(samples, self._spec, self._network.device))
         with _without_tf32():
-            activations = self._network({INPUT: x}, wanted)
+            activations = self._network({INPUT: x}, self._cells)
         pooled: dict[tuple[str, int | None], Tensor] = {}
         answers: dict[str, Tensor] = {}
         for task, head in self._heads.items():
-            for tap, cells in head.taps.items():
+            for tap in head.taps:
                 if (tap, channels := head.channels(tap)) not in pooled:
-                    pooled[tap, channels] = pool(activations[tap][:, :channels], self._place(cells))
+                    pooled[tap, channels] = pool(activations[tap][:, :channels], self._cells[tap])
             features = torch.cat([pooled[tap, head.channels(tap)] for tap in head.taps], dim=1)
             answers |= self._answers(task, head, features, textures)
         return {name: np.asarray(answer.cpu()) for name, answer in answers.items()}
 
     def _answers(self, task: str, head: Head, features: Tensor, textures: Tensor) -> dict[str, Tensor]:
-        logits = F.linear(features, self._place(head.weight), self._place(head.bias))
+        logits = F.linear(features, *self._linear[task])
         answers = {outputs.scores(task): (scores := logits.softmax(1))}
         if head.spread:
             by_logit, by_distance, offset = head.spread.gains.tolist()
-            distance = strangeness(features, scores, self._place(head.means), head.spread)
-            penalty = TEXTURE_PENALTY * (textures - self._place(head.spread.limits)).relu().sum(1)
-            evidence = by_logit * logits.amax(1) + by_distance * distance + offset
+            strangeness, limits = self._spreads[task]
+            penalty = TEXTURE_PENALTY * (textures - limits).relu().sum(1)
+            evidence = by_logit * logits.amax(1) + by_distance * strangeness(features, scores) + offset
             answers[outputs.familiarity(task)] = (evidence - penalty).sigmoid()
         if task in self._rivals:
-            weight, bias = map(self._place, self._rivals[task])
+            weight, bias = self._rivals[task]
             answers[outputs.affinity(task)] = F.linear(features[:, : weight.shape[1]], weight, bias)
         return answers
-
-    def _place(self, array: Floats) -> Tensor:
-        return torch.as_tensor(array, device=self._network.device)
 
 
 def _without_tf32() -> AbstractContextManager[None]:

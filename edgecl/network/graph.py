@@ -110,7 +110,7 @@ class Spread:
 
     deviation: (features,)
     axes:      (count, features), the directions of most variance, as long as its root, in units of `deviation`
-    gains:     familiarity is sigmoid(gains · (the highest logit, `execute.strangeness`, 1) - a penalty)
+    gains:     familiarity is sigmoid(gains · (the highest logit, `execute.Strangeness`, 1) - a penalty)
     limits:    the penalty is TEXTURE_PENALTY times how far `execute.texture` is above these two
     """
 

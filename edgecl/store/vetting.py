@@ -3,7 +3,6 @@
 A checksum only shows that a file is as its sender wrote it. Each check here raises ValueError.
 """
 
-import math
 from collections.abc import Mapping, Sequence
 from typing import Any
 
@@ -15,7 +14,7 @@ from safetensors import SafetensorError
 from edgecl.data.names import clean_name
 from edgecl.data.spec import Signals
 from edgecl.network import blueprints, spectrum
-from edgecl.network.graph import INPUT, Head, Node, Slice, map_sizes, qualify
+from edgecl.network.graph import INPUT, Head, Node, Slice, map_sizes, pooling_matrix, qualify
 from edgecl.store.files import Kept, TensorFiles
 from edgecl.store.manifest import Manifest, SliceEntry, Task
 
@@ -91,11 +90,9 @@ class _Vetting:
     def _head(self, head: Head, classes: int) -> None:
         widths, grids = [], self._manifest.blueprint.backbone_taps
         for tap, matrix in head.taps.items():
-            _shaped(
-                matrix,
-                (math.prod(self._sizes[tap]), math.prod(min(grids.get(tap, 1), side) for side in self._sizes[tap])),
-            )
-            _require(matrix.min() >= 0 and 0 < (head.channels(tap) or 1) <= self._channels[tap], "a head pools wrongly")
+            _shaped(matrix, (usual := pooling_matrix(self._sizes[tap], grids.get(tap, 1))).shape)
+            is_within = 0 < (head.channels(tap) or 1) <= self._channels[tap]
+            _require(np.allclose(matrix, usual) and is_within, "a head pools wrongly")  # tasks share their pooling
             widths.append(matrix.shape[1] * (head.channels(tap) or self._channels[tap]))
         for array, shape in (
             (head.weight, [sum(widths)]),

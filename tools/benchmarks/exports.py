@@ -14,6 +14,7 @@ from merging import branch_graphs
 from PIL import Image
 
 from edgecl import Model
+from edgecl.network import pretrained
 from edgecl.runtime import Predictor
 
 TASKS, CLASSES = 10, 10
@@ -54,7 +55,8 @@ def against_plain_resnets(data: Path, folder: Path) -> None:
     plain = [folder / f"plain{index}.onnx" for index in range(TASKS)]
     for index, path in enumerate(plain):
         model.learn(f"task{index}", train.classes(CLASSES * index, CLASSES * (index + 1)).xy)
-        torch.onnx.export(resnet18(CLASSES).eval(), (torch.zeros(1, 3, 96, 96),), path, dynamo=False, opset_version=17)
+        network = resnet18(CLASSES, pretrained.download()).eval()
+        torch.onnx.export(network, (torch.zeros(1, 3, 96, 96),), path, dynamo=False, opset_version=17)
     model.export(ten := folder / "ten.onnx")
     model.export(one := folder / "one.onnx", tasks="task0")
 

@@ -1,12 +1,16 @@
 """The baseline: fine-tune every weight of the same pretrained ResNet-18, the way one would by hand.
 
 Ten epochs of AdamW on a one-cycle schedule, with random shifts, channels-last, and bfloat16 where the
-hardware has it. It prints when training ended, so that a caller can leave the test out of its time.
+hardware has it. Its seconds cover start-up, reading and training, as they do for `edgecl learn`.
 """
 
+import time
+
+STARTED = time.perf_counter()
+
+# ruff: noqa: E402
 import argparse
 import json
-import time
 from pathlib import Path
 
 import torch
@@ -30,15 +34,15 @@ def read(folder: Path, size: int, device: torch.device) -> tuple[torch.Tensor, t
     return torch.stack([picture for picture, _ in dataset]).to(device), torch.tensor(dataset.targets, device=device)
 
 
-def resnet18(classes: int) -> torch.nn.Module:
+def resnet18(classes: int, weights: Path) -> torch.nn.Module:
     network = models.resnet18()
-    network.load_state_dict(load_file(pretrained.download()))
+    network.load_state_dict(load_file(weights))
     network.fc = torch.nn.Linear(network.fc.in_features, classes)
     return network
 
 
-def fine_tune(x: torch.Tensor, y: torch.Tensor) -> torch.nn.Module:
-    network = resnet18(len(y.unique())).to(x.device, memory_format=torch.channels_last)
+def fine_tune(x: torch.Tensor, y: torch.Tensor, weights: Path) -> torch.nn.Module:
+    network = resnet18(len(y.unique()), weights).to(x.device, memory_format=torch.channels_last)
     epochs = [torch.randperm(len(x))[: len(x) // BATCH * BATCH].view(-1, BATCH) for _ in range(EPOCHS)]
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, sum(map(len, epochs)), pct_start=0.15)
@@ -56,19 +60,22 @@ def fine_tune(x: torch.Tensor, y: torch.Tensor) -> torch.nn.Module:
     return network.eval()
 
 
+@torch.no_grad()
+def accuracy(network: torch.nn.Module, folder: Path, size: int) -> float:
+    x, y = read(folder, size, next(network.parameters()).device)
+    return (torch.cat([network(batch).argmax(1) for batch in x.split(BATCH)]) == y).float().mean().item()
+
+
 def main() -> None:
     parser = argparse.ArgumentParser(description=__doc__)
     parser.add_argument("data", type=Path, help="holds the class folders train/ and test/")
-    parser.add_argument("--size", type=int, default=96)
+    parser.add_argument("size", type=int)
     parser.add_argument("--seed", type=int, default=0)
     arguments, device = parser.parse_args(), choose_device("auto")
     torch.manual_seed(arguments.seed)
-    network = fine_tune(*read(arguments.data / "train", arguments.size, device))
-    trained_at = time.time()
-    x, y = read(arguments.data / "test", arguments.size, device)
-    with torch.no_grad():
-        answers = torch.cat([network(batch).argmax(1) for batch in x.split(BATCH)])
-    print(json.dumps({"accuracy": (answers == y).float().mean().item(), "trained_at": trained_at}))
+    network = fine_tune(*read(arguments.data / "train", arguments.size, device), pretrained.download())
+    seconds = time.perf_counter() - STARTED
+    print(json.dumps({"accuracy": accuracy(network, arguments.data / "test", arguments.size), "seconds": seconds}))
 
 
 if __name__ == "__main__":

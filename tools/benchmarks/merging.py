@@ -41,7 +41,7 @@ def _graph(nodes: tuple, branches: list[dict[str, int]], groups: int, multiple: 
             x = op(
                 "Conv", x, weight, group=1 if x == source else groups, strides=[node.stride] * 2, pads=node.padding * 2
             )
-            x = op("Add", x, values[node.shortcut][0]) if node.shortcut else x
+            x = op("MaxPool", x, kernel_shape=[3, 3], strides=[2, 2], pads=[1] * 4) if node.max_pool else x
             values[node.name] = op("Relu", x), width
         pooled.append(op("GlobalAveragePool", values[nodes[-1].name][0]))
     op.output("features", op("Concat", *pooled, axis=1), ("channels", 1, 1))

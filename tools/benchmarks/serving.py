@@ -120,8 +120,7 @@ def fine_tuning_seconds(split: Split) -> float:
     with scratch_folder() as folder:
         for name in ("train", "test"):
             split.where(rows).write(folder / name)
-        started = time.time()
-        return python(Path(__file__).with_name("fine_tune.py"), folder).json["trained_at"] - started
+        return python(Path(__file__).with_name("fine_tune.py"), folder, 96).json["seconds"]
 
 
 def serial() -> None:

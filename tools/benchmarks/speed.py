@@ -1,6 +1,5 @@
-"""`edgecl learn` against fine-tuning the same ResNet-18: whole commands, default settings, paired seeds."""
+"""`edgecl learn` against fine-tuning the same ResNet-18: whole commands with default settings, taking turns."""
 
-import time
 from pathlib import Path
 from statistics import geometric_mean
 
@@ -10,19 +9,25 @@ from harness import edgecl, heading, options, python, row, scratch_folder
 
 from edgecl.network import pretrained
 
+SIZE = 96
 
-def race(folder: Path, seed: int) -> tuple[float, float, float, float]:
-    started = time.time()
-    baseline = python(Path(__file__).with_name("fine_tune.py"), folder, "--seed", seed).json
+
+def fine_tuned(script: Path, folder: Path, seed: int) -> tuple[float, float]:
+    result = python(script, folder, SIZE, "--seed", seed).json
+    return 100 * result["accuracy"], result["seconds"]
+
+
+def learned(folder: Path, seed: int) -> tuple[float, float]:
     lesson = edgecl("learn", model := folder / f"model{seed}", "task", folder / "train", "--seed", seed)
-    accuracy = edgecl("evaluate", model, "task", folder / "test").json["accuracy"]
-    return baseline["accuracy"], accuracy, baseline["trained_at"] - started, lesson.seconds
+    return 100 * edgecl("evaluate", model, "task", folder / "test").json["accuracy"], lesson.seconds
 
 
 def main() -> None:
     parser = options(__doc__)
     parser.add_argument("--only", nargs="+", metavar="TASK")
+    parser.add_argument("--baseline", type=Path, help="another script like fine_tune.py, which is run only once a task")
     arguments, speedups = parser.parse_args(), []
+    script, seeds = arguments.baseline or Path(__file__).with_name("fine_tune.py"), range(arguments.seeds)
     pretrained.download()
     heading(
         "Task", "Pictures", "Classes", "Fine-tune, %", "edgecl, %", "By seed", "Fine-tune, s", "edgecl, s", "Faster"
@@ -33,11 +38,12 @@ def main() -> None:
         with scratch_folder() as folder:
             train.write(folder / "train")
             test.write(folder / "test")
-            results = np.array([race(folder, seed) for seed in range(arguments.seeds)])
-        theirs, ours, their_seconds, our_seconds = results.mean(0)
+            baseline = [fine_tuned(script, folder, seed) for seed in (seeds[:1] if arguments.baseline else seeds)]
+            lessons = [learned(folder, seed) for seed in seeds]
+        (theirs, their_seconds), (ours, our_seconds) = np.mean(baseline, axis=0), np.mean(lessons, axis=0)
         speedups.append(their_seconds / our_seconds)
-        gaps = " ".join(f"{100 * gap:+.1f}" for gap in results[:, 1] - results[:, 0])
-        figures = f"{100 * theirs:.1f}", f"{100 * ours:.1f}", gaps, f"{their_seconds:.1f}", f"{our_seconds:.1f}"
+        by_seed = " ".join(f"{accuracy:.1f}" for accuracy, _ in lessons)
+        figures = f"{theirs:.1f}", f"{ours:.1f}", by_seed, f"{their_seconds:.1f}", f"{our_seconds:.1f}"
         row(name, len(train.y), len(set(train.y)), *figures, f"{speedups[-1]:.1f}x")
     print(f"\nGeometric mean: {geometric_mean(speedups):.1f}x")
 

@@ -35,7 +35,7 @@ def stream(data: Split, order: np.ndarray, **options: object) -> Stream:
 
 
 def writers(femnist: Split, keep: int) -> Stream:
-    return stream(femnist, np.arange(40), backbone="scratch", epochs=6, disk="2MiB", keep=keep)
+    return stream(femnist, np.arange(40), backbone="scratch", epochs=6, disk="3MiB", keep=keep)
 
 
 def recordings(boreal: Split) -> Stream:
