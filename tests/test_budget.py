@@ -143,7 +143,7 @@ def test_a_full_pretrained_model_still_learns_a_head(tmp_path, backbone_file):
     model = Model(tmp_path / "robot")
     model.learn("shape", pictures("shape", 5), size=32, epochs=1)
     before = model.status()
-    lesson = model.learn("colour", pictures("colour", 20), max_weights=before.weights + 192_700)
+    lesson = model.learn("colour", pictures("colour", 20), max_weights=before.weights + 191_500)
     assert lesson.at_size_limit
     assert model.status().layers == before.layers
     assert model.evaluate("colour", pictures("colour", 10, seed=1)).accuracy > 0.9

@@ -7,12 +7,15 @@ import numpy as np
 import pytest
 
 from edgecl import Model
-from tests.helpers import scores
+from edgecl.network import blueprints
+from tests.helpers import pictures, scores
 
 HERE = Path(__file__).parent
 
 
-@pytest.mark.parametrize("name", ["format-1/pictures", "format-1/signals", "format-2/pictures", "format-2/shared"])
+@pytest.mark.parametrize(
+    "name", ["format-1/pictures", "format-1/signals", "format-2/pictures", "format-2/shared", "format-3/pictures"]
+)
 def test_a_model_opens_answers_and_learns_on(name, tmp_path):
     model, recorded = Model(shutil.copytree(HERE / name, tmp_path / "robot")), np.load(HERE / f"{name}.npz")
     np.testing.assert_allclose(scores(model, "first", recorded["x"]), recorded["scores"], atol=1e-4)
@@ -28,6 +31,17 @@ def test_a_pack_installs(tmp_path):
     (model := Model(tmp_path / "robot")).install(HERE / "format-2/first.pack")
     recorded = np.load(HERE / "format-2/pictures.npz")
     np.testing.assert_allclose(scores(model, "first", recorded["x"]), recorded["scores"], atol=1e-4)
+
+
+def test_a_pretrained_model_with_the_branch_of_0_2_is_packed_and_learns_on(tmp_path, monkeypatch, backbone_file):
+    with monkeypatch.context() as earlier:
+        earlier.setattr(blueprints, "branch", blueprints.residual_branch)
+        (old := Model(tmp_path / "old")).learn("first", pictures("colour", 4), size=16, epochs=1)
+    old.pack(pack := tmp_path / "pack", tasks="first")
+    (new := Model(tmp_path / "new")).install(pack)
+    new.learn("second", pictures("shape", 4), epochs=1)
+    new.pack(pack, tasks="second")
+    assert old.install(pack).tasks == {"second": "added"}
 
 
 def test_the_daemon_learns_what_was_waiting(tmp_path, serve):

@@ -8,7 +8,9 @@ from edgecl.data.rows import Rows
 from edgecl.data.split import hold_out
 from edgecl.learning import discriminant, optimiser, penalties
 from edgecl.learning.trainer import balanced_batches
+from edgecl.network import blueprints
 from edgecl.network.execute import Protected
+from edgecl.network.graph import INPUT, map_sizes
 from tests.helpers import QUICK, contents, edgecl_process, pictures, scores, tones, write_folders
 
 
@@ -59,6 +61,33 @@ def test_sparsity_sizes_a_task_by_its_difficulty_and_the_rest_serves_the_next(tm
 
     monkeypatch.setattr(penalties, "SPARSITY", 0)
     assert Model(tmp_path / "dense").learn("easy", (x, y), **options).weights > 2 * easy.weights
+
+
+def test_a_hard_task_gets_the_weights_that_an_easy_one_left(tmp_path):
+    x, y = pictures("colour", 100, side=8)
+    noise = np.random.default_rng(0).integers(256, size=x.shape, dtype=np.uint8), y
+    (model := Model(tmp_path / "both")).learn("easy", (x, y), backbone="scratch", epochs=25)
+    alone = Model(tmp_path / "alone").learn("hard", noise, backbone="scratch", epochs=1)
+    assert 1.2 * alone.weights < model.learn("hard", noise, epochs=1).weights < 1.8 * alone.weights
+
+
+def test_a_slice_trains_for_as_long_as_the_backbone_leaves_errors(tmp_path, backbone_file):
+    def steps(name, data):
+        totals = {}
+        Model(tmp_path / name, progress=lambda step, _, total: totals.update({step: total})).learn(name, data, size=16)
+        return totals["training"]
+
+    x, y = pictures(["red", "blue"], 100)
+    one_recording_each = [(x[y == label], y[y == label]) for label in ("red", "blue")]
+    assert steps("easy", (x, y)) == 16
+    assert steps("flattering", one_recording_each) == 63
+    assert steps("hard", (x, np.arange(200) % 4)) == 125
+
+
+def test_a_large_picture_is_seen_whole_from_scratch():
+    for side in (32, 96, 112, 113, 224, 512):
+        nodes = blueprints.plain((side, side)).nodes
+        assert 4 <= map_sizes(nodes, {INPUT: (side, side)})[nodes[-1].name][0] <= 7
 
 
 def test_replacing_a_task_returns_its_filters(model):

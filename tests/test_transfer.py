@@ -1,12 +1,14 @@
 """A new task builds on a similar earlier one, at a cost that does not grow, and without touching it."""
 
 import shutil
+from unittest import mock
 
 import numpy as np
 import pytest
 
 from edgecl import Model
 from edgecl.learning.workbench import Workbench
+from edgecl.network import growth
 from edgecl.runtime import Predictor
 from edgecl.store.folder import Store
 from tests.helpers import pictures, scores, tones
@@ -18,7 +20,9 @@ PROBES = pictures("arrow", 25, seed=9)
 def family_once(tmp_path_factory):
     model = Model(tmp_path_factory.mktemp("family") / "robot")
     model.learn("parent", pictures("arrow", 80), backbone="scratch", epochs=20)
-    assert model.learn("child", pictures("arrow", 5, seed=1), epochs=20).started_from == "parent"
+    # So small that it has to read its parent, as beside a task with thousands of samples.
+    with mock.patch.multiple(growth, FEWEST_COUNTED=1, THINNEST=8):
+        assert model.learn("child", pictures("arrow", 5, seed=1), epochs=20).started_from == "parent"
     return model.path
 
 
@@ -32,6 +36,19 @@ def test_a_task_with_few_examples_gains_and_exports_with_what_it_reads(family, t
     assert family.evaluate("child", PROBES).accuracy > alone.evaluate("child", PROBES).accuracy + 0.25
     family.export(path := tmp_path / "child.onnx", tasks="child")
     assert np.allclose(scores(Predictor(path), "child", PROBES[0]), scores(family, "child", PROBES[0]), atol=1e-4)
+
+
+def test_a_head_reads_its_donor_only_if_the_copy_is_much_narrower(family):
+    assert family.learn("twin", pictures("arrow", 5, seed=8), epochs=1).started_from == "parent"
+    with Store(family.path).reading() as manifest:
+        assert [task.reads for task in manifest.tasks] == [(), manifest.tasks[0].slices, ()]
+
+
+def test_a_copy_shrinks_if_its_task_is_easy(tmp_path):
+    (model := Model(tmp_path / "robot")).learn("first", pictures("colour", 30, side=8), backbone="scratch", epochs=4)
+    lesson = model.learn("second", pictures("colour", 100, seed=1, side=8), epochs=25)
+    assert lesson.started_from == "first"
+    assert lesson.weights < model.status().tasks[0].weights / 2
 
 
 def test_an_unrelated_task_starts_afresh(family):

@@ -157,7 +157,7 @@ def forgotten(result: Forgotten) -> Iterator[str]:
 
 
 def _stays(heirs: Sequence[str]) -> str:
-    stays = "the filters that they read, and all that they learned from it, stay in the model"
+    stays = "any filters that they read, and all that they learned from it, stay in the model"
     return f"Other tasks build on it ({listing(heirs)}), so {stays}. " if heirs else ""
 
 
