@@ -30,11 +30,11 @@ def shared():
 
 
 @pytest.fixture(scope="session")
-def backbone_file():
+def backbone_file(pytestconfig):
     from edgecl.network import pretrained
 
     try:
-        return pretrained.download()
+        return pytestconfig.getoption("backbone") or pretrained.download()
     except EdgeclError as error:
         return unavailable(f"needs the pretrained backbone: {error}")
 
@@ -122,3 +122,4 @@ def cuda(monkeypatch):
 
 def pytest_addoption(parser):
     parser.addoption("--tasks", type=int, default=12, help="how many the long-life test teaches")
+    parser.addoption("--backbone", type=Path, help="ResNet-18 weights for the GPU tests, instead of a download")

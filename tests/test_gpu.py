@@ -55,11 +55,12 @@ def teach(request, monkeypatch):
     monkeypatch.setattr("edgecl.network.blueprints.PAPERS_WIDTHS", {1: 8, 2: 8, 3: 8, 4: 8})
 
     def teach(model, kind):
-        if kind == "pretrained":
-            request.getfixturevalue("backbone_file")
+        options = LESSONS[kind] | (
+            {"backbone": request.getfixturevalue("backbone_file")} if kind == "pretrained" else {}
+        )
         for seed, task in enumerate(("first", "second", "second")):
             data = tones(12, seed, length=16) if kind == "signals" else pictures("colour", 8, seed, side=8)
-            model.learn(task, data, epochs=12, force=True, **LESSONS[kind])
+            model.learn(task, data, epochs=12, force=True, **options)
         return model
 
     return teach
@@ -92,7 +93,8 @@ def test_a_cuda_graph_learns_what_ordinary_steps_do(tmp_path, monkeypatch, teach
 
 @needs_gpu
 @pytest.mark.parametrize("backbone", ["scratch", "resnet18"])
-def test_a_lesson_on_the_gpu_answers_alike_on_the_cpu(tmp_path, backbone):
+def test_a_lesson_on_the_gpu_answers_alike_on_the_cpu(tmp_path, request, backbone):
+    backbone = request.getfixturevalue("backbone_file") if backbone == "resnet18" else backbone
     model = Model(tmp_path / "robot", device="cuda")
     assert model.learn("arrow", pictures("arrow", 60), backbone=backbone).device == "cuda"
     model.learn("arrow", pictures("arrow", 20, seed=2))

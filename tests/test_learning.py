@@ -7,7 +7,7 @@ from edgecl import EdgeclError, InputError, Model
 from edgecl.data.rows import Rows
 from edgecl.data.split import hold_out
 from edgecl.learning import discriminant, optimiser, penalties
-from edgecl.learning.trainer import balanced_batches
+from edgecl.learning.batches import Batches
 from edgecl.network import blueprints
 from edgecl.network.execute import Protected
 from edgecl.network.graph import INPUT, map_sizes
@@ -228,7 +228,7 @@ def test_any_number_of_channels_is_learned_and_exported(tmp_path, window, channe
 
 def test_classes_take_equal_turns_in_training():
     labels = np.array([0] * 500 + [1] * 5)
-    rows = np.concatenate(list(balanced_batches(np.arange(505), labels, 50, 20, np.random.default_rng(0))))
+    rows = np.concatenate(list(Batches(None, np.arange(505), labels, 50, np.random.default_rng(0)).draw(1000)))
     assert np.bincount(labels[rows]).tolist() == [500, 500]
     assert set(rows) == set(range(505))
 

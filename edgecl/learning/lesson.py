@@ -1,7 +1,6 @@
 """One spool-full of a lesson: expand, train, consolidate, and fit the head."""
 
-import math
-from collections.abc import Iterator, Sequence
+from collections.abc import Sequence
 from contextlib import ExitStack
 from dataclasses import dataclass
 from typing import NamedTuple
@@ -9,22 +8,21 @@ from typing import NamedTuple
 import msgspec
 import numpy as np
 import torch
-from torch import Tensor
 
 from edgecl.data.rows import Indices
 from edgecl.data.spool import Spool
 from edgecl.errors import InputError
-from edgecl.learning.augment import draw_views
+from edgecl.learning.batches import Batches
 from edgecl.learning.discriminant import Discriminant
 from edgecl.learning.head import backbone_error, discriminant, fit_head, head_weights, try_out
 from edgecl.learning.material import Material
 from edgecl.learning.methods import METHODS
 from edgecl.learning.options import Options
 from edgecl.learning.plan import Plan
-from edgecl.learning.trainer import balanced_batches, class_directions, train
+from edgecl.learning.trainer import class_directions, train
 from edgecl.learning.workbench import Features, Workbench
 from edgecl.network import growth
-from edgecl.network.execute import Protected, upload
+from edgecl.network.execute import Protected
 from edgecl.network.graph import Slice
 from edgecl.report import Report, listing
 from edgecl.results import Evaluation
@@ -169,31 +167,19 @@ class _Attempt:
 
     def _train(self, offered: growth.Counts, rows: Indices, backbone_error: float | None) -> Slice | None:
         """The task's slice after learning these rows. Offered nothing, it stays as it was."""
-        bench, rng, method, size = self.bench, self.rng, self.method, self.teacher.plan.train_batch
+        bench, material, method, regimen = self.bench, self.material, self.method, self.method.regimen
         if not offered:
             return method.earlier
-        draft, labels, regimen = method.draft(offered), self.material.labels, method.regimen
-        own = len(self.material.own(rows))
+        draft, own, classes = method.draft(offered), max(1, len(material.own(rows))), int(material.labels.max()) + 1
         samples = epochs * own if (epochs := self.teacher.options.epochs) else regimen.samples(own, backbone_error)
-        steps = math.ceil(samples / size)
-        rows, classes = np.append(rows, self.material.rehearsed), int(labels.max()) + 1
-        strength = min(1, samples / own / regimen.passes_for_full_warps)
-
-        def batches(samples: int) -> Iterator[Indices]:
-            return balanced_batches(rows, labels, size, math.ceil(samples / size), rng)
-
-        def labelled(batch: Indices) -> tuple[Tensor, Tensor]:
-            return bench.inputs(batch), upload(labels[batch], bench.device)
-
-        def with_views(x: Tensor, y: Tensor) -> list[Tensor]:
-            views = draw_views(x.shape, rng, strength, mirror=regimen.mirrors)
-            return [x, y, *(upload(view, bench.device) for view in views)]
-
-        survey = list(batches(max(SURVEY_SAMPLES, 2 * classes)))
+        rows = np.append(rows, material.rehearsed)
+        batches = Batches(bench, rows, material.labels, self.teacher.plan.train_batch, self.rng)
+        survey, steps = list(batches.draw(max(SURVEY_SAMPLES, 2 * classes))), batches.count(samples)
+        viewed = batches.with_views(samples, regimen.warp_strength(passes=samples / own), mirror=regimen.mirrors)
         train(
             draft,
-            class_directions(draft, map(labelled, survey), classes),
-            self.teacher.report.track("training", (with_views(*labelled(batch)) for batch in batches(samples)), steps),
+            class_directions(draft, map(batches.labelled, survey), classes),
+            self.teacher.report.track("training", viewed, steps),
             steps=steps,
             rules=method.rules(draft, steps),
             regimen=regimen,

@@ -16,12 +16,16 @@ class Regimen(NamedTuple):
     warm_pace: float = 0.3  # at the full rate, a few steps would wipe out what the slice started from
     fit_to_prune: float = 0.9  # the accuracy on recent batches at which sparsity sets in
     mirrors: bool = False
-    passes_for_full_warps: int = 1  # samples that are seen less often are warped less
+    passes_for_full_warps: int = 1
 
     def samples(self, rows: int, backbone_error: float | None) -> int:
         """To train on. Even a backbone that makes no error gets a slice, since its samples may be nearly alike."""
         need = 1 if backbone_error is None else min(max(backbone_error / USUAL_ERROR, SHORTEST), LONGEST)
         return round(need * max(self.epochs * rows, self.fewest_samples))
+
+    def warp_strength(self, passes: float) -> float:
+        """Samples that are seen only a few times cannot be learned by heart, and warps would just slow the lesson."""
+        return min(1, passes / self.passes_for_full_warps)
 
 
 BRANCH = Regimen(epochs=10, fewest_samples=4_000, cosine_scale=8)

@@ -3,15 +3,13 @@
 A step is made of tensor operations alone, so that a GPU can replay it without the host.
 """
 
-from collections.abc import Iterable, Iterator, Sequence
+from collections.abc import Iterable, Sequence
 from typing import NamedTuple
 
-import numpy as np
 import torch
 import torch.nn.functional as F
 from torch import Tensor
 
-from edgecl.data.rows import Indices
 from edgecl.errors import EdgeclError
 from edgecl.learning.augment import warp
 from edgecl.learning.capture import captured
@@ -67,7 +65,8 @@ def train(
     def step(x: Tensor, labels: Tensor, *views: Tensor) -> None:
         embedded = embed(draft, warp(x, *views)).unflatten(0, (len(prototypes), -1))
         logits = regimen.cosine_scale * (embedded @ F.normalize(prototypes, dim=2).mT).flatten(0, 1)
-        gradients = torch.autograd.grad(sum((rule.loss() for rule in rules), _loss(logits, labels)), filters + vectors)
+        loss = _loss(logits, labels) + sum(rule.loss() for rule in rules)
+        gradients = torch.autograd.grad(loss, filters + vectors)
         for rule in rules:
             rule.adjust(gradients[: len(filters)])
 
@@ -99,22 +98,6 @@ def embed(draft: Draft, x: Tensor) -> Tensor:
     """(batch, filters) of unit length, centred on the batch so that they can point in every direction."""
     pooled = draft.pooled(x)
     return F.normalize(pooled - pooled.mean(0))
-
-
-def balanced_batches(
-    rows: Indices, labels: Indices, size: int, steps: int, rng: np.random.Generator
-) -> Iterator[Indices]:
-    """Batches of `rows` in which classes take turns, however unequal their numbers."""
-
-    def reshuffled(items: Indices) -> Iterator[int]:
-        while True:
-            yield from rng.permutation(items).tolist()
-
-    classes = np.unique(labels[rows])
-    members = {label: reshuffled(rows[labels[rows] == label]) for label in classes.tolist()}
-    turns = reshuffled(classes)
-    for _ in range(steps):
-        yield np.array([next(members[next(turns)]) for _ in range(size)])
 
 
 def _loss(logits: Tensor, labels: Tensor) -> Tensor:

@@ -53,7 +53,7 @@ def normalise(samples: NDArray[Any], spec: InputSpec, device: torch.device) -> T
     # A whole row at a time, since a CPU is slow to repeat just three numbers.
     mean, std = upload(np.tile(np.array([spec.mean, spec.std], np.float32), width), device)
     x = torch.tensor(samples, device=device).float().reshape(len(samples), height, -1).sub_(mean).div_(std)
-    return x.unflatten(2, (width, -1)).permute(0, 3, 1, 2)
+    return x.view(len(samples), height, width, -1).permute(0, 3, 1, 2)
 
 
 def convolve(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) -> Tensor:

@@ -41,8 +41,8 @@ def resnet18(classes: int, weights: Path) -> torch.nn.Module:
     return network
 
 
-def fine_tune(x: torch.Tensor, y: torch.Tensor, weights: Path) -> torch.nn.Module:
-    network = resnet18(len(y.unique()), weights).to(x.device, memory_format=torch.channels_last)
+def fine_tune(network: torch.nn.Module, x: torch.Tensor, y: torch.Tensor) -> torch.nn.Module:
+    network = network.to(x.device, memory_format=torch.channels_last)
     epochs = [torch.randperm(len(x))[: len(x) // BATCH * BATCH].view(-1, BATCH) for _ in range(EPOCHS)]
     optimiser = torch.optim.AdamW(network.parameters(), weight_decay=0.05, fused=True)
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, sum(map(len, epochs)), pct_start=0.15)
@@ -73,7 +73,8 @@ def main() -> None:
     parser.add_argument("--seed", type=int, default=0)
     arguments, device = parser.parse_args(), choose_device("auto")
     torch.manual_seed(arguments.seed)
-    network = fine_tune(*read(arguments.data / "train", arguments.size, device), pretrained.download())
+    x, y = read(arguments.data / "train", arguments.size, device)
+    network = fine_tune(resnet18(len(y.unique()), pretrained.download()), x, y)
     seconds = time.perf_counter() - STARTED
     print(json.dumps({"accuracy": accuracy(network, arguments.data / "test", arguments.size), "seconds": seconds}))
 

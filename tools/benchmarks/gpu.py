@@ -1,7 +1,7 @@
 """All that needs a GPU: its tests, and then a lesson against fine-tuning with mixed precision.
 
 It needs no data, and with --backbone no network. Each contestant runs in a process of its own, and is timed
-from its first batch, with the pictures read and CUDA started, until its weights are on disk.
+from its first batch, with the pictures read, the network loaded and CUDA started, until its weights are on disk.
 """
 
 import argparse
@@ -39,8 +39,9 @@ def by_fine_tuning(data: Path, out: Path, backbone: Path, device: torch.device) 
 
     machine.start_gpu(device)
     x, y = fine_tune.read(data, SIZE, device)
+    network = fine_tune.resnet18(len(TASKS[TASK]), backbone).to(device)
     started = time.time()
-    torch.save(fine_tune.fine_tune(x, y, backbone), out / "network.pt")
+    torch.save(fine_tune.fine_tune(network, x, y), out / "network.pt")
     return started, time.time()
 
 
@@ -87,8 +88,8 @@ def main() -> int:
         print(json.dumps({"seconds": ended - started, "gpu_mib": torch.cuda.max_memory_reserved() / 2**20}))
         return 0
 
-    is_gpu = device.type == "cuda"
-    code = subprocess.run([sys.executable, "-m", "pytest", "-q", *TESTS], cwd=ROOT).returncode if is_gpu else 0
+    is_gpu, tests = device.type == "cuda", [*TESTS, f"--backbone={backbone.absolute()}"]
+    code = subprocess.run([sys.executable, "-m", "pytest", "-q", *tests], cwd=ROOT).returncode if is_gpu else 0
     print(f"\n{torch.cuda.get_device_name() if is_gpu else 'No GPU'}, torch {torch.__version__}\n")
     heading("Pictures", "Method", "Accuracy, %", "First batch to commit, s", "Faster", "Command, s", "GPU peak, MiB")
     for pictures in arguments.pictures:
