@@ -64,7 +64,7 @@ class Model(Answering):
         borrow:      learn from similar tasks' kept samples too, and take the classes that the data lacks from them
         memory:      the most this process may hold, such as "1GiB"; by default, most of what is available
         disk:        the most that temporary files may take
-        epochs:      passes over the data; by default chosen from its size
+        epochs:      passes over the data; by default chosen from its size and difficulty
 
         Fixed by the model's first lesson:
         backbone:    "resnet18" (the default for pictures), "scratch", or a file of ResNet-18 weights

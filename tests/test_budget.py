@@ -135,8 +135,11 @@ def test_at_the_size_limit_a_lesson_learns_with_what_fits_and_says_so(model, cli
     assert json.loads(out)["accuracy"] > 0.9
     assert "at its limit" in err
     assert model.status().weights <= model.status().max_weights == limit
-    with pytest.raises(InputError, match=r"--max-weights \d+ would hold it"):
+    with pytest.raises(InputError, match="would hold it") as refusal:
         model.learn("one too many", folder, max_weights=model.status().weights + 100)
+    enough = int(re.search(r"--max-weights (\d+)", str(refusal.value))[1])
+    assert not model.learn("one too many", folder, max_weights=enough, epochs=1).at_size_limit
+    assert enough < model.status().weights + 10_000
 
 
 def test_a_full_pretrained_model_still_learns_a_head(tmp_path, backbone_file):

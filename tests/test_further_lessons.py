@@ -33,6 +33,13 @@ def test_one_new_class_joins_without_the_old_pictures(model):
     assert np.array_equal(scores(model, "colour", probe), other)
 
 
+def test_further_lessons_stay_within_half_as_much_again_as_the_samples_earn(tmp_path):
+    model = Model(tmp_path / "robot")
+    for seed in range(5):
+        model.learn("shape", pictures("shape", 5, seed, side=8), backbone="scratch", epochs=1, force=True)
+    assert 15_000 < stored(model, "shape")[0].weights <= 22_500
+
+
 def test_swapped_labels_are_refused_unless_forced(model):
     x, y = pictures("colour", 100, seed=3)
     swapped, before = (x, np.roll(y, 100)), contents(model.path)

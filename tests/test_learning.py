@@ -1,7 +1,10 @@
 """New tasks: what they learn, what they cost, and what they leave alone."""
 
+import functools
+
 import numpy as np
 import pytest
+import torch
 
 from edgecl import EdgeclError, InputError, Model
 from edgecl.data.rows import Rows
@@ -38,6 +41,19 @@ def test_a_new_process_carries_on_as_an_unbroken_run_would(tmp_path):
         assert edgecl_process("learn", resumed.path, task, folder, *arguments).returncode == 0
     assert lesson.grown
     assert contents(unbroken.path / "tensors") == contents(resumed.path / "tensors")
+
+
+@pytest.mark.parametrize("setting", [torch.no_grad, torch.inference_mode, lambda: torch.autocast("cpu")])
+def test_the_calling_program_s_torch_settings_change_nothing(tmp_path, request, setting):
+    x, y = pictures("shape", 5, side=8)
+    (plain := Model(tmp_path / "plain")).learn("shape", (x, y), **QUICK)
+    if conv := getattr(torch.backends.cudnn, "conv", None):
+        request.addfinalizer(functools.partial(setattr, conv, "fp32_precision", conv.fp32_precision))
+        conv.fp32_precision = "ieee"
+    with setting():
+        (model := Model(tmp_path / "hosted")).learn("shape", (x, y), **QUICK)
+        hosted = scores(model, "shape", x)
+    assert np.array_equal(hosted, scores(plain, "shape", x))
 
 
 def test_mirrored_arrows_are_told_apart(tmp_path):

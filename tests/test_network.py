@@ -92,10 +92,11 @@ def test_an_allotment_fits_and_comes_out_of_the_pool(seed):
     owned = {layer: int(rng.integers(1, 2 * width)) for layer, width in initial.items()} if seed % 2 else {}
     most = int(rng.integers(200))
     grown = growth.expand(initial, free, 3)
-    offered, pool, is_limited = growth.allot(initial, free, grown, owned, lambda widths: sum(widths.values()) <= most)
+    wanted = growth.offer(initial, {"a": 48, "b": 96}, grown, owned)
+    offered, pool, _ = allotment = growth.allot(wanted, free, grown, owned, lambda widths: sum(widths.values()) <= most)
     assert all(0 <= count <= pool[layer] >= free[layer] for layer, count in offered.items())
     assert not offered or sum(offered.values()) + sum(owned.values()) <= most
-    assert is_limited == (offered != growth.offer(initial, grown, owned))
+    assert allotment.is_limited == (sum(wanted.values()) + sum(owned.values()) > most or not offered)
 
 
 @pytest.mark.parametrize("samples", [1, 750, 2_500, 5_000, 10**6])

@@ -161,7 +161,7 @@ def altering(name, change):
         ({"change_model": lambda model: model["tasks"][0]["classes"].pop()}, "shape"),
         ({"change_model": lambda model: model["tasks"][0].update(slices=[])}, "does not suit"),
         ({"change_model": lambda model: [entry.update(weights=1) for entry in model["slices"].values()]}, "size"),
-        ({"change_model": lambda model: model["blueprint"]["nodes"][0].update(stride=2)}, "backbone|not one"),
+        ({"change_model": lambda model: model["blueprint"]["nodes"][0].update(stride=2)}, "another shape|not one"),
         ({"change_tensors": altering("bias", lambda bias: bias * np.nan)}, "NaN"),
         ({"change_tensors": altering("weight", lambda weight: weight.astype(np.float64))}, "type"),
         ({"change_tensors": altering("stem.var", lambda var: -var)}, "negative"),

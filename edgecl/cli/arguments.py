@@ -80,7 +80,7 @@ def _learn(learn: ArgumentParser) -> None:
             "--borrow": {"action": "store_true", "help": "take samples and missing classes from similar tasks"},
             "--memory": {"metavar": "SIZE", "help": "such as 1GiB (default: most of what is available)"},
             "--disk": {"metavar": "SIZE", "help": "for temporary files (default: 8GiB, or half the free space)"},
-            "--epochs": {"type": int, "metavar": "N", "help": "passes over the data (default: chosen from its size)"},
+            "--epochs": {"type": int, "metavar": "N", "help": "passes over the data (default: as the data needs)"},
             "--seed": {"type": int, "default": 0, "metavar": "N"},
         },
         "fixed by a model's first lesson": {

@@ -10,7 +10,7 @@ from torch import Tensor
 
 from edgecl.data.spec import InputSpec
 from edgecl.export.precision import Calibration
-from edgecl.network.execute import Protected, normalise
+from edgecl.network.execute import Protected, normalise, own_settings
 from edgecl.network.graph import INPUT, Node, Slice
 
 QUANTILE = 0.9  # of the samples' peaks, so that one odd sample does not coarsen the steps for all
@@ -35,7 +35,9 @@ def measure(
     peaks, means = defaultdict[str, list[Tensor]](list), defaultdict[str, list[Tensor]](list)
     for batch in batches:
         given = {INPUT: normalise(batch, spec, device)}
-        for name, x in (given | network(given, [node.name for node in network.nodes])).items():
+        with own_settings(device):
+            outputs = network(given, [node.name for node in network.nodes])
+        for name, x in (given | outputs).items():
             peaks[name].append(_peaks(x))
             means[name].append(x.mean((2, 3)))
     return Calibration(

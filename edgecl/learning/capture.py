@@ -1,5 +1,7 @@
 """Run a training step as one CUDA graph. A slice is so thin that a GPU would otherwise wait for kernel launches."""
 
+import functools
+import threading
 from collections.abc import Callable
 
 import torch
@@ -13,10 +15,16 @@ def captured(step: Callable[..., None], device: torch.device) -> Callable[..., N
     return _Replayed(step) if device.type == "cuda" else step
 
 
+@functools.cache
+def _side_stream(thread: int) -> torch.cuda.Stream:
+    """One for all of a thread's lessons, since cuBLAS keeps a workspace for every stream that it has met."""
+    return torch.cuda.Stream()
+
+
 class _Replayed:
     def __init__(self, step: Callable[..., None]) -> None:
         self._step, self._calls = step, 0
-        self._graph, self._stream = torch.cuda.CUDAGraph(), torch.cuda.Stream()
+        self._graph, self._stream = torch.cuda.CUDAGraph(), _side_stream(threading.get_ident())
         self._arguments: list[Tensor] = []
 
     def __call__(self, *arguments: Tensor) -> None:

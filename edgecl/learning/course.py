@@ -20,7 +20,7 @@ from edgecl.learning.lesson import Taught, Teacher
 from edgecl.learning.options import Options
 from edgecl.learning.plan import Plan
 from edgecl.memory import most_resident_bytes
-from edgecl.network.execute import Protected, choose_device
+from edgecl.network.execute import Protected, choose_device, own_settings
 from edgecl.report import Report, listing
 from edgecl.results import Evaluation, Lesson
 from edgecl.store import editing
@@ -36,7 +36,7 @@ def learn(store: Store, name: str, data: Data, options: Options, report: Report)
     started, device = time.perf_counter(), choose_device(options.device)
     high_water = most_resident_bytes()
     machine.start_gpu(device)  # before anything else does, so that its cost is seen
-    with store.writing():
+    with own_settings(device), store.writing():
         before, source = _open(store, name, data, options, report)
         past, backbone = before.find(name), _backbone(store, before, device)
         with closing(_plan(store, before, past, backbone, source, options)) as plan:

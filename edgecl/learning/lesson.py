@@ -14,11 +14,12 @@ from edgecl.data.spool import Spool
 from edgecl.errors import InputError
 from edgecl.learning.batches import Batches
 from edgecl.learning.discriminant import Discriminant
-from edgecl.learning.head import backbone_error, discriminant, fit_head, head_weights, try_out
+from edgecl.learning.head import backbone_error, discriminant, fit_head, try_out
 from edgecl.learning.material import Material
 from edgecl.learning.methods import METHODS
 from edgecl.learning.options import Options
 from edgecl.learning.plan import Plan
+from edgecl.learning.room import Room
 from edgecl.learning.trainer import class_directions, train
 from edgecl.learning.workbench import Features, Workbench
 from edgecl.network import growth
@@ -86,7 +87,7 @@ class _Attempt:
 
     def run(self) -> Taught:
         files, material, manifest, method = self.teacher.files, self.material, self.manifest, self.method
-        offered, pool, is_limited = self._allot()
+        offered, pool, _ = allotment = self._allot()
         past_head = files.head(self.past.head) if self.past else None
         if material.lacks_classes:
             lack = "no samples were kept of some earlier classes"
@@ -129,7 +130,9 @@ class _Attempt:
         )
         changed = (*method.others(task.name, next(iter(added), "")), task)
         return Taught(
-            msgspec.structs.replace(manifest, free=pool).with_changed(changed, added), tryout.evaluation, is_limited
+            msgspec.structs.replace(manifest, free=pool).with_changed(changed, added),
+            tryout.evaluation,
+            allotment.is_limited,
         )
 
     def _take_loans(self) -> None:
@@ -144,22 +147,15 @@ class _Attempt:
 
     def _allot(self) -> growth.Allotment:
         """The filters to train: as many as the method offers and the model's size limit admits."""
-        manifest, blueprint, bench, method = self.manifest, self.manifest.blueprint, self.bench, self.method
-        room, earlier = manifest.max_weights - manifest.weights + method.weights_replaced, method.earlier
-        output = blueprint.nodes[-1].layer
-        shared = bench.backbone_width
-
-        def weights(widths: growth.Counts) -> int:
-            read = sum(piece.filters[output] for piece in method.reads.values())
-            head = head_weights(shared, read + widths.get(output, 0), len(self.material.classes))
-            return head + bench.pooling_weights(1 + len(method.reads)) + blueprint.weights(widths, bench.input_channels)
-
-        allotment = method.allot(lambda widths: weights(widths) <= room)
+        manifest, method = self.manifest, self.method
+        left = manifest.max_weights - manifest.weights + method.weights_replaced
+        allotment = method.allot(room := Room(left, len(self.material.classes), manifest.blueprint, self.bench))
+        reads, owned = method.reads.values(), method.earlier.filters if method.earlier else {}
         limit = f"the model is at its limit of {manifest.max_weights:,} weights"
-        if not allotment.offered and (earlier or not (shared or method.reads) or weights({}) > room):  # no head either
-            owned = earlier.filters if earlier else {}
-            in_full = weights({layer: width + owned.get(layer, 0) for layer, width in blueprint.widths.items()})
-            enough = manifest.max_weights - room + in_full
+        can_be_a_head = not owned and (manifest.backbone or reads) and not room.shortfall({}, reads)
+        if not (allotment.offered or can_be_a_head):
+            in_full = {layer: count + owned.get(layer, 0) for layer, count in allotment.wanted.items()}
+            enough = manifest.max_weights + room.shortfall(in_full, reads)
             raise InputError(f"{limit} and has no room for this lesson; --max-weights {enough} would hold it in full.")
         if allotment.is_limited:
             self.teacher.report.warn(f"{limit}, so this lesson learns with the filters that still fit")

@@ -65,14 +65,15 @@ class Plan:
             self.train_batch //= 2
 
         working = footprint.working(self.forward_batch, self.train_batch)
-        cache = min(MOST_CACHE, (self.budget - start - working) * 3 // 4)
+        caches = 2 if device.type == "cuda" else 1  # the second holds a slice's inputs on the GPU
+        cache = min(MOST_CACHE, (self.budget - start - working) * 3 // 4 // caches)
         self._rows_in_memory = cache // footprint.spooled
         self.batch_free, self._planned, self._cached = footprint.batch_free, start + working, 0
         self._gpu_room = self._gpu_claimed = 0
         if device.type == "cuda":
-            self._gpu_room = min(MOST_CACHE, (self.budget - start - working - cache) * 3 // 4)
+            self._gpu_room = cache
             allowed = self.budget - self._used() + torch.cuda.memory_reserved(device) - cache
-            torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / torch.cuda.mem_get_info(device)[1]))
+            torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / torch.cuda.mem_get_info()[1]))
 
     def room_for_samples(self, kept: int) -> int:
         """How many new samples one spool-full holds, beside the kept ones."""

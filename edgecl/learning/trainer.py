@@ -81,7 +81,7 @@ def train(
     run = captured(step, prototypes.device)
     for number, batch in enumerate(batches, 1):
         run(*batch)
-        if (steps - number) % STEPS_PER_CHECK == 0 and not all(part.isfinite().all() for part in filters + vectors):
+        if (steps - number) % STEPS_PER_CHECK == 0 and not _are_finite(filters + vectors):
             raise EdgeclError("the lesson diverged to NaN or infinity. The model is unchanged.")
 
 
@@ -98,6 +98,10 @@ def embed(draft: Draft, x: Tensor) -> Tensor:
     """(batch, filters) of unit length, centred on the batch so that they can point in every direction."""
     pooled = draft.pooled(x)
     return F.normalize(pooled - pooled.mean(0))
+
+
+def _are_finite(tensors: Sequence[Tensor]) -> bool:
+    return bool(torch.stack([tensor.detach().sum() for tensor in tensors]).sum().isfinite())
 
 
 def _loss(logits: Tensor, labels: Tensor) -> Tensor:

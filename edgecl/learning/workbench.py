@@ -29,9 +29,7 @@ class Features:
     start: int = 0  # their place among all that the head reads
 
     def extend(self, outputs: Mapping[str, Tensor]) -> None:
-        pooled = [
-            pool(outputs[name], torch.from_numpy(matrix).to(outputs[name].device)) for name, matrix in self.taps.items()
-        ]
+        pooled = [pool(outputs[name], upload(matrix, outputs[name].device)) for name, matrix in self.taps.items()]
         self.rows.extend(torch.cat(pooled, dim=1).cpu().numpy())
 
 
@@ -106,7 +104,7 @@ class Workbench:
         if self._source == INPUT:
             return self._normalised(rows).to(self.dtype)
         self._plan.watch()
-        cached = torch.from_numpy(self._inputs[rows]).to(self.device)
+        cached = upload(self._inputs[rows], self.device)
         return cached.float().to(self.dtype).permute(0, 3, 1, 2)  # a CPU converts FP16 quickly only to FP32
 
     def inputs_of(self, samples: NDArray[Any]) -> Tensor:

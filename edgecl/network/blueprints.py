@@ -15,7 +15,7 @@ Kernel = tuple[int, int]
 
 BRANCH_WIDTHS = {2: 64, 3: 128, 4: 256}
 PLAIN_WIDTHS, WEIGHTS_PER_SAMPLE = {1: 32, 2: 112, 3: 168, 4: 304}, 20
-SHARED_BRANCH_WIDTHS = {3: 96, 4: 128}
+SHARED_BRANCH_WIDTHS = {3: 96, 4: 128}  # also in every pretrained model that 0.2 made
 STORED_WIDTHS = {1: 24, 2: 32, 3: 48, 4: 64}  # of the reduced ResNet-18 in picture models that 0.2 made from scratch
 PAPERS_WIDTHS = {1: 20, 2: 40, 3: 80, 4: 160}  # 1.09M weights, for one slice that all tasks share
 SIGNAL_WIDTHS = {1: 16, 2: 24, 3: 32, 4: 48}

@@ -1,7 +1,7 @@
 """Run consolidated slices and heads with torch."""
 
-from collections.abc import Collection, Mapping
-from contextlib import AbstractContextManager
+from collections.abc import Collection, Iterator, Mapping
+from contextlib import ExitStack, contextmanager
 from functools import partial
 from typing import Any
 
@@ -41,6 +41,13 @@ def choose_device(name: str) -> torch.device:
     return torch.device("cpu")
 
 
+@contextmanager
+def own_settings(device: torch.device) -> Iterator[None]:
+    """With gradients and without autocast, whatever the calling program has set."""
+    with torch.inference_mode(False), torch.enable_grad(), torch.autocast(device.type, enabled=False):
+        yield
+
+
 def upload(array: NDArray[Any], device: torch.device) -> Tensor:
     """From pinned memory, so that the host does not wait for a GPU to finish its queue. On a CPU it is no copy."""
     tensor = torch.from_numpy(array)
@@ -52,7 +59,7 @@ def normalise(samples: NDArray[Any], spec: InputSpec, device: torch.device) -> T
     height, width = spec.map_size
     # A whole row at a time, since a CPU is slow to repeat just three numbers.
     mean, std = upload(np.tile(np.array([spec.mean, spec.std], np.float32), width), device)
-    x = torch.tensor(samples, device=device).float().reshape(len(samples), height, -1).sub_(mean).div_(std)
+    x = upload(np.array(samples, order="C"), device).float().view(len(samples), height, -1).sub_(mean).div_(std)
     return x.view(len(samples), height, width, -1).permute(0, 3, 1, 2)
 
 
@@ -159,9 +166,12 @@ class Scorer:
         return cls(spec, Protected(slices, device, torch.float32), heads, rivals)
 
     def __call__(self, samples: NDArray[Any]) -> dict[str, Floats]:
+        with own_settings(self._network.device), _without_tf32():
+            return {name: np.asarray(answer.cpu()) for name, answer in self._outputs(samples).items()}
+
+    def _outputs(self, samples: NDArray[Any]) -> dict[str, Tensor]:
         textures = texture(x := normalise(samples, self._spec, self._network.device))
-        with _without_tf32():
-            activations = self._network({INPUT: x}, self._cells)
+        activations = self._network({INPUT: x}, self._cells)
         pooled: dict[tuple[str, int | None], Tensor] = {}
         answers: dict[str, Tensor] = {}
         for task, head in self._heads.items():
@@ -170,7 +180,7 @@ class Scorer:
                     pooled[tap, channels] = pool(activations[tap][:, :channels], self._cells[tap])
             features = torch.cat([pooled[tap, head.channels(tap)] for tap in head.taps], dim=1)
             answers |= self._answers(task, head, features, textures)
-        return {name: np.asarray(answer.cpu()) for name, answer in answers.items()}
+        return answers
 
     def _answers(self, task: str, head: Head, features: Tensor, textures: Tensor) -> dict[str, Tensor]:
         logits = F.linear(features, *self._linear[task])
@@ -187,6 +197,13 @@ class Scorer:
         return answers
 
 
-def _without_tf32() -> AbstractContextManager[None]:
-    """cuDNN rounds FP32 convolutions to 10 bits unless told not to."""
-    return torch.backends.cudnn.flags(enabled=True, deterministic=True, allow_tf32=False)
+@contextmanager
+def _without_tf32() -> Iterator[None]:
+    """cuDNN rounds FP32 convolutions to 10 bits unless told not to. Since torch 2.9 the older switch may refuse."""
+    cudnn = torch.backends.cudnn
+    exact = (cudnn.conv, "fp32_precision", "ieee") if hasattr(cudnn, "conv") else (cudnn, "allow_tf32", False)
+    with ExitStack() as restore:
+        for owner, name, value in (exact, (cudnn, "deterministic", True), (cudnn, "benchmark", False)):
+            restore.callback(setattr, owner, name, getattr(owner, name))
+            setattr(owner, name, value)
+        yield

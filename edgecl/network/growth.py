@@ -19,7 +19,11 @@ THINNEST, WIDTH_STEP = 16, 8  # kernels work on whole vectors of filters
 class Allotment(NamedTuple):
     offered: Counts  # the free filters that the lesson trains; empty if no slice fits
     pool: Counts  # all free filters, after growth
-    is_limited: bool
+    wanted: Counts  # what it would be offered if the model had no limit
+
+    @property
+    def is_limited(self) -> bool:
+        return self.offered != self.wanted
 
 
 def reserve_share(depth: float, tasks: int, most: float = RESERVE) -> float:
@@ -36,10 +40,10 @@ def expand(initial: Mapping[str, int], free: Mapping[str, int], tasks: int, most
     return pool
 
 
-def allowance(blueprint: Blueprint, samples: int, spare: int = 0) -> int:
+def allowance(blueprint: Blueprint, samples: int, spare: float = 0) -> int:
     """The weights that a slice's samples earn it, and up to half as many again of the `spare` that others left."""
     earned = blueprint.weights_per_sample * max(samples, FEWEST_COUNTED)
-    return earned + min(max(0, spare), earned // 2)
+    return earned + int(min(max(0, spare), earned // 2))
 
 
 def widths_within(blueprint: Blueprint, weights: int, source_channels: int) -> Counts:
@@ -54,30 +58,29 @@ def widths_within(blueprint: Blueprint, weights: int, source_channels: int) -> C
     return widths
 
 
-def offer(usual: Mapping[str, int], free: Mapping[str, int], owned: Mapping[str, int]) -> Counts:
+def offer(usual: Mapping[str, int], widest: Mapping[str, int], free: Counts, owned: Mapping[str, int]) -> Counts:
     """The free filters to train, for a task that has `owned` ones already.
 
     A new task starts from at most its `usual` widths. A further lesson adds a quarter of those, or what
-    brings the task back to three quarters, and never goes past twice them. So no lesson costs much
+    brings the task back to three quarters, and never goes past `widest`. So no lesson costs much
     more than the first.
     """
 
-    def wanted(width: int, has: int) -> int:
-        return max(0, min(max(width // 4, 3 * width // 4 - has), 2 * width - has))
+    def further(layer: str) -> int:
+        width, has = usual[layer], owned[layer]
+        return max(0, min(max(width // 4, 3 * width // 4 - has), widest[layer] - has))
 
-    return {layer: min(free[layer], wanted(width, owned[layer]) if owned else width) for layer, width in usual.items()}
+    return {layer: min(free[layer], further(layer) if owned else width) for layer, width in usual.items()}
 
 
 def allot(
-    usual: Mapping[str, int], free: Counts, pool: Counts, owned: Mapping[str, int], fits: Callable[[Counts], bool]
+    wanted: Counts, free: Counts, pool: Counts, owned: Mapping[str, int], fits: Callable[[Counts], bool]
 ) -> Allotment:
-    """Offer from the `pool` that the `free` filters have grown to. Where that would not fit, both are scaled back."""
-    wanted = offer(usual, pool, owned)
+    """`wanted` is from the `pool` that the `free` filters have grown to. If it does not fit, both are scaled back."""
     for tenths in range(10, -1, -1):
         offered = {layer: count * tenths // 10 for layer, count in wanted.items()}
         widths = {layer: owned.get(layer, 0) + count for layer, count in offered.items()}
         if (owned or min(widths.values()) >= NARROWEST) and fits(widths):
-            if tenths == 10:
-                return Allotment(offered, pool, is_limited=False)
-            return Allotment(offered, {layer: max(free[layer], offered[layer]) for layer in free}, is_limited=True)
-    return Allotment({}, dict(free), is_limited=True)
+            needed = {layer: max(free[layer], offered[layer]) for layer in free}
+            return Allotment(offered, pool if tenths == 10 else needed, wanted)
+    return Allotment({}, dict(free), wanted)

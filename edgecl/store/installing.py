@@ -94,8 +94,13 @@ def _require_alike(ours: Manifest, theirs: Manifest) -> None:
     """Otherwise the task would not answer here as it did at home."""
     if not takes_the_same(ours.input, theirs.input):
         raise InputError(f"the pack takes {theirs.input}, and this model takes {ours.input}.")
-    if (ours.backbone, ours.method, ours.blueprint) != (theirs.backbone, theirs.method, theirs.blueprint):
-        raise InputError("the pack is from a model with another backbone, network or method than this one's.")
+    if (ours.backbone, ours.method) != (theirs.backbone, theirs.method):
+        raise InputError("the pack is from a model with another backbone or method than this one's.")
+    if ours.blueprint != theirs.blueprint:
+        raise InputError(
+            "the pack's slices have another shape than this model's, as when just one of the two models was created "
+            "before edgecl 0.3. Install the pack into a new folder."
+        )
     if (ours.input.mean, ours.input.std) != (theirs.input.mean, theirs.input.std):
         raise InputError(
             "the pack is from a model whose first lesson scaled the readings differently. Sensor models can exchange "

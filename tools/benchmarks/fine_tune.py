@@ -48,7 +48,7 @@ def fine_tune(network: torch.nn.Module, x: torch.Tensor, y: torch.Tensor) -> tor
     schedule = torch.optim.lr_scheduler.OneCycleLR(optimiser, 1e-3, sum(map(len, epochs)), pct_start=0.15)
     shift = transforms.RandomCrop(x.shape[-1])
     padded = torch.nn.ReplicationPad2d(x.shape[-1] // 16)(x)
-    for rows in torch.cat(epochs):
+    for rows in torch.cat(epochs).to(x.device):
         with torch.autocast(x.device.type, torch.bfloat16, enabled=training_dtype(x.device) == torch.bfloat16):
             logits = network(shift(padded[rows]).contiguous(memory_format=torch.channels_last))
             loss = torch.nn.functional.cross_entropy(logits, y[rows], label_smoothing=0.1)

@@ -48,12 +48,13 @@ def by_fine_tuning(data: Path, out: Path, backbone: Path, device: torch.device) 
 CONTESTANTS = {"fine-tuning": by_fine_tuning, "edgecl": by_edgecl}
 
 
-def accuracy(contestant: str, out: Path, test: Path, device: torch.device) -> float:
+def accuracy(contestant: str, out: Path, test: Path) -> float:
+    """On the CPU, so that this process holds nothing on the GPU."""
     import fine_tune
 
     if contestant == "edgecl":
-        return Model(out / "model", device=device.type).evaluate(TASK, test).accuracy
-    return fine_tune.accuracy(torch.load(out / "network.pt", weights_only=False), test, SIZE)
+        return Model(out / "model", device="cpu").evaluate(TASK, test).accuracy
+    return fine_tune.accuracy(torch.load(out / "network.pt", "cpu", weights_only=False), test, SIZE)
 
 
 def race(pictures: int, runs: int, backbone: Path, device: torch.device) -> None:
@@ -70,7 +71,7 @@ def race(pictures: int, runs: int, backbone: Path, device: torch.device) -> None
             seconds, command, gpu_mib = map(median, zip(*results, strict=True))
             baseline = baseline or seconds
             figures = f"{seconds:.2f}", f"{baseline / seconds:.1f}x", f"{command:.1f}", f"{gpu_mib:.0f}"
-            row(f"{pictures:,}", contestant, f"{100 * accuracy(contestant, out, test, device):.1f}", *figures)
+            row(f"{pictures:,}", contestant, f"{100 * accuracy(contestant, out, test):.1f}", *figures)
 
 
 def main() -> int:

@@ -1,7 +1,7 @@
 """What a method decides about a lesson."""
 
 from abc import ABC, abstractmethod
-from collections.abc import Callable, Iterable, Mapping, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 
 import numpy as np
 from torch import Tensor
@@ -10,6 +10,7 @@ from edgecl.learning import kinship, regimen
 from edgecl.learning.consolidate import consolidate, importance
 from edgecl.learning.draft import Draft
 from edgecl.learning.material import Loan, Material
+from edgecl.learning.room import Room
 from edgecl.learning.trainer import Rule
 from edgecl.learning.workbench import Workbench
 from edgecl.network.graph import Slice
@@ -55,8 +56,8 @@ class Method(ABC):
         """Set the attributes above."""
 
     @abstractmethod
-    def allot(self, fits: Callable[[Counts], bool]) -> Allotment:
-        """The free filters to train. `fits` tells whether a slice of some widths is within the model's limit."""
+    def allot(self, room: Room) -> Allotment:
+        """The free filters to train."""
 
     @abstractmethod
     def rules(self, draft: Draft, steps: int) -> list[Rule]:

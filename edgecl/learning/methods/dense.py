@@ -1,12 +1,13 @@
 """What the papers' methods have in common: one slice that every head reads, and that each lesson replaces."""
 
-from collections.abc import Callable, Iterable
+from collections.abc import Iterable
 from dataclasses import replace
 
 import msgspec
 
 from edgecl.learning.draft import Draft
 from edgecl.learning.methods.base import Method
+from edgecl.learning.room import Room
 from edgecl.network.graph import qualify
 from edgecl.network.growth import Allotment, Counts
 from edgecl.store.manifest import Task
@@ -23,12 +24,12 @@ class Dense(Method):
         """All of it is trained."""
         return self.manifest.free
 
-    def allot(self, fits: Callable[[Counts], bool]) -> Allotment:
+    def allot(self, room: Room) -> Allotment:
         owned = self.earlier.filters if self.earlier else {}
         for pool in (wanted := self.pool(), self.manifest.free):
-            if fits({layer: owned.get(layer, 0) + free for layer, free in pool.items()}):
-                return Allotment(pool, pool, is_limited=pool != wanted)
-        return Allotment({}, self.manifest.free, is_limited=True)
+            if not room.shortfall({layer: owned.get(layer, 0) + free for layer, free in pool.items()}):
+                return Allotment(pool, pool, wanted)
+        return Allotment({}, self.manifest.free, wanted)
 
     def draft(self, offered: Counts) -> Draft:
         """Running statistics would follow the new task, and forget on their own."""

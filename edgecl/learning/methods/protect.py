@@ -4,8 +4,9 @@ Such a filter could only ever return to its anchor, so it is left out of the dra
 A new task that is like an earlier one starts from a copy of that task's slice.
 """
 
+import math
 from collections import Counter
-from collections.abc import Callable, Sequence
+from collections.abc import Collection, Sequence
 from itertools import islice
 
 from edgecl.learning import kinship
@@ -14,8 +15,10 @@ from edgecl.learning.draft import Draft
 from edgecl.learning.material import Loan, loans
 from edgecl.learning.methods.base import Method
 from edgecl.learning.penalties import Sparsity, Stability
+from edgecl.learning.room import Room
 from edgecl.learning.trainer import Rule
 from edgecl.network import growth
+from edgecl.network.graph import Slice
 
 STABILITY = 0.6  # λ_s, for the filters of this task's earlier lessons
 WORTH_READING = 2.0  # times the weights of the copy; a head gains nothing from a slice that it has nearly whole
@@ -52,17 +55,19 @@ class Protect(Method):
         is_read = any(own in task.reads for task in self.manifest.tasks)
         return self.past.head_weights if self.past and is_read else super().weights_replaced
 
-    def allot(self, fits: Callable[[growth.Counts], bool]) -> growth.Allotment:
-        manifest, blueprint, channels = self.manifest, self.manifest.blueprint, self.bench.input_channels
-        usual, owned = blueprint.widths, self.earlier.filters if self.earlier else {}
-        if blueprint.weights_per_sample:
-            self.allowance = self._allowance()
-            usual = growth.widths_within(blueprint, self.allowance, channels)
-        pool = growth.expand(blueprint.widths, manifest.free, len(manifest.tasks))
-        allotment = growth.allot(usual, manifest.free, pool, owned, fits)
-        if (kin := self._kin) and kin.piece.weights > WORTH_READING * blueprint.weights(allotment.offered, channels):
+    def allot(self, room: Room) -> growth.Allotment:
+        manifest, owned = self.manifest, self.earlier.filters if self.earlier else {}
+        pool = growth.expand(manifest.blueprint.widths, manifest.free, len(manifest.tasks))
+        wanted = growth.offer(*self._usual_and_widest(), pool, owned)
+
+        def beside(reads: Collection[Slice]) -> growth.Allotment:
+            return growth.allot(wanted, manifest.free, pool, owned, lambda widths: not room.shortfall(widths, reads))
+
+        allotment = beside(self.reads.values())
+        copy_weights = manifest.blueprint.weights(allotment.offered, self.bench.input_channels)
+        if (kin := self._kin) and kin.piece.weights > WORTH_READING * copy_weights:
             self.reads = {kin.slice_id: kin.piece}
-            return growth.allot(usual, manifest.free, pool, owned, fits)  # the head is larger now
+            return beside([kin.piece])
         return allotment
 
     def draft(self, offered: growth.Counts) -> Draft:
@@ -76,8 +81,13 @@ class Protect(Method):
     def rules(self, draft: Draft, steps: int) -> list[Rule]:
         return [Sparsity(draft, steps, self.regimen.fit_to_prune), Stability(draft, STABILITY)]
 
-    def _allowance(self) -> int:
-        blueprint, tasks, new = self.manifest.blueprint, self.manifest.tasks, int(self.material.is_new.sum())
-        if self.past:
-            return growth.allowance(blueprint, new + int(self.files.head(self.past.head).counts.sum()))
-        return growth.allowance(blueprint, new, tasks[-1].spare if tasks else 0)
+    def _usual_and_widest(self) -> tuple[growth.Counts, growth.Counts]:
+        blueprint, tasks, channels = self.manifest.blueprint, self.manifest.tasks, self.bench.input_channels
+        if not blueprint.weights_per_sample:
+            return blueprint.widths, {layer: 2 * width for layer, width in blueprint.widths.items()}
+        samples = int(self.material.is_new.sum() + (self.files.head(self.past.head).counts.sum() if self.past else 0))
+        self.allowance = growth.allowance(blueprint, samples, tasks[-1].spare if tasks and not self.past else 0)
+        most = growth.allowance(blueprint, samples, spare=math.inf)
+        return growth.widths_within(blueprint, self.allowance, channels), growth.widths_within(
+            blueprint, most, channels
+        )
