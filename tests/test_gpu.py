@@ -7,7 +7,7 @@ from torch.utils._python_dispatch import TorchDispatchMode
 from torch.utils._pytree import tree_leaves, tree_map_only
 
 from edgecl import Model
-from edgecl.learning import capture, plan, trainer
+from edgecl.learning import capture, machine, plan, trainer
 from edgecl.learning.methods import similarity
 from edgecl.store.folder import Store
 from tests.helpers import contents, pictures, scores, tones
@@ -103,3 +103,13 @@ def test_a_lesson_on_the_gpu_answers_alike_on_the_cpu(tmp_path, request, backbon
     np.testing.assert_allclose(
         scores(model, "arrow", x), scores(Model(model.path, device="cpu"), "arrow", x), atol=1e-4
     )
+
+
+@pytest.mark.parametrize(("callers", "expected"), [(1.0, 0.25), (0.5, 0.25), (0.1, 0.1)])
+def test_a_lesson_stays_within_the_calling_programs_gpu_limit(monkeypatch, callers, expected):
+    shares = [callers]
+    monkeypatch.setattr(torch.cuda, "get_per_process_memory_fraction", lambda: shares[-1], raising=False)
+    monkeypatch.setattr(torch.cuda, "set_per_process_memory_fraction", shares.append)
+    monkeypatch.setattr(torch.cuda, "mem_get_info", lambda: (3000, 4000))
+    assert machine.limit_gpu(1000) == callers
+    assert shares[-1] == expected

@@ -39,9 +39,14 @@ def test_a_task_with_few_examples_gains_and_exports_with_what_it_reads(family, t
 
 
 def test_a_head_reads_its_donor_only_if_the_copy_is_much_narrower(family):
+    def reads():
+        with Store(family.path).reading() as manifest:
+            return [len(task.reads) for task in manifest.tasks]
+
+    assert reads() == [0, 1]
+    family.forget("child")
     assert family.learn("twin", pictures("arrow", 5, seed=8), epochs=1).started_from == "parent"
-    with Store(family.path).reading() as manifest:
-        assert [task.reads for task in manifest.tasks] == [(), manifest.tasks[0].slices, ()]
+    assert reads() == [0, 0]
 
 
 def test_a_copy_shrinks_if_its_task_is_easy(tmp_path):

@@ -16,6 +16,13 @@ def training_dtype(device: torch.device) -> torch.dtype:
     return torch.bfloat16 if native else torch.float32
 
 
+def limit_gpu(allowed: int) -> float:
+    """Hold torch to so many bytes, or to the calling program's limit if that is lower. Returns that limit's share."""
+    share: float = getattr(torch.cuda, "get_per_process_memory_fraction", lambda: 1.0)()  # torch 2.5 cannot tell
+    torch.cuda.set_per_process_memory_fraction(min(share, allowed / torch.cuda.mem_get_info()[1]))
+    return share
+
+
 @functools.cache
 def start_gpu(device: torch.device) -> int:
     """Start CUDA, and return the memory which that took outside this process's resident set, as it does on a Jetson."""

@@ -73,7 +73,7 @@ class Plan:
         if device.type == "cuda":
             self._gpu_room = cache
             allowed = self.budget - self._used() + torch.cuda.memory_reserved(device) - cache
-            torch.cuda.set_per_process_memory_fraction(min(1.0, allowed / torch.cuda.mem_get_info()[1]))
+            self._callers_gpu_share = machine.limit_gpu(allowed)
 
     def room_for_samples(self, kept: int) -> int:
         """How many new samples one spool-full holds, beside the kept ones."""
@@ -133,7 +133,7 @@ class Plan:
             rows.close()
         if self._device.type == "cuda":
             torch.cuda.empty_cache()
-            torch.cuda.set_per_process_memory_fraction(1.0)
+            torch.cuda.set_per_process_memory_fraction(self._callers_gpu_share)
 
     def outcome(self, earlier_high_water: int) -> Memory:
         """The kernel's mark covers the whole life of the process, so it counts only if the lesson raised it."""

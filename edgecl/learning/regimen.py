@@ -43,8 +43,8 @@ RESIDUAL_BESIDE_SPECTRUM = RESIDUAL._replace(epochs=10)
 
 
 def for_blueprint(blueprint: Blueprint) -> Regimen:
-    if blueprint.weights_per_sample:
-        return PLAIN
     if blueprint.nodes[0].source != INPUT:
         return BRANCH
+    if not any(node.shortcut for node in blueprint.nodes):
+        return PLAIN
     return RESIDUAL_BESIDE_SPECTRUM if blueprint.backbone_taps else RESIDUAL
