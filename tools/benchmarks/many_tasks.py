@@ -1,5 +1,6 @@
 """Fifty CIFAR-100 tasks: what one more lesson costs after the first and after 49, forgetting, and the export."""
 
+import os
 import shutil
 from pathlib import Path
 
@@ -10,7 +11,7 @@ from PIL import Image
 
 from edgecl import Model
 
-TASKS, CLASSES, PICTURES, REPEATS = 50, 5, 100, 3
+TASKS, CLASSES, PICTURES, REPEATS = 50, 5, 100, 9
 
 
 def scores(model: Model, photos: Path, task: str | None = None) -> dict[str, np.ndarray]:
@@ -31,6 +32,7 @@ def one_more(model: Path, pictures: Path) -> tuple[float, float]:
     """Seconds and peak memory of a whole command, on a copy of the model."""
     with scratch_folder() as folder:
         copy = shutil.copytree(model, folder / "model")
+        os.sync()  # or the lesson's commit would wait for the copy to reach the disk
         lesson = edgecl("learn", copy, "one more", pictures, "--memory", "1GiB", "--device", "cpu")
     return lesson.seconds, lesson.peak_mib
 

@@ -34,7 +34,8 @@ def main() -> None:
                 list(json.loads(line)["scores"].values())
                 for line in edgecl("predict", model, folder / "windows.npz").lines
             ]
-            (exported,) = onnxruntime.InferenceSession(folder / "model.onnx").run(None, {"input": windows})
+            session = onnxruntime.InferenceSession(folder / "model.onnx")
+            (exported,) = session.run(["scores/terrain"], {"input": windows})
             figures = (f"{100 * result[key]:.1f}" for key in ("accuracy", "balanced_accuracy"))
             row(
                 seed,
