@@ -1,53 +1,71 @@
-"""A terrain task with few examples, alone and after a task on other terrains. And STIL's test for similar tasks."""
+"""Tasks with few examples, alone and after others. And STIL's test for similar tasks."""
 
 import logging
+from collections.abc import Iterator
 from contextlib import suppress
 from itertools import combinations
+from pathlib import Path
 from unittest import mock
 
 import numpy as np
 import sequences
-from datasets import Split, load
+from datasets import load
 from harness import heading, options, row, scratch_folder
+from sequences import Task
 
 from edgecl import Model
 from edgecl.learning.methods import similarity
 
-FEW = 10  # windows of each terrain
+FEW = {"terrains": 10, "cifar20": 20, "omniglot": 3}  # samples of each class
+EARLIER, LATER = 3, 10  # picture tasks
+
+Outcome = tuple[float, float, bool]
+"""Mean recall alone and after the earlier tasks, and whether it built on one of them."""
 
 
-def few_of(train: Split, classes: tuple[int, ...], seed: int) -> Split:
-    rng = np.random.default_rng(seed)
-    return train.where(
-        np.concatenate([rng.choice(np.flatnonzero(train.y == label), FEW, replace=False) for label in classes])
-    )
+def alone_and_after(taught: Model, task: Task, count: int, seed: int, **options: object) -> Outcome:
+    few = task.train.where(np.random.default_rng(seed).permutation(len(task.train.y))).first(count)
+    with scratch_folder() as folder:
+        models = Model(folder / "alone"), taught
+        lessons = [model.learn("few", few.xy, seed=seed, replace=True, **options) for model in models]
+        alone, after = (100 * model.evaluate("few", task.test.xy).balanced_accuracy for model in models)
+    return alone, after, lessons[1].started_from is not None
 
 
-def terrains(train: Split, test: Split, seeds: int, epochs: int) -> None:
+def terrains(data: Path, seed: int) -> Iterator[Outcome]:
     """Each of the ten pairs of terrains follows a task on the other three."""
-    results = []
+    splits = (load(data, "borealtc", split) for split in ("train", "test"))
+    train, test = (split._replace(x=split.x.astype(np.float32)) for split in splits)
     for pair in combinations(range(5), 2):
         with scratch_folder() as folder:
-            later, tested = Model(folder / "later"), test.where(np.isin(test.y, pair)).xy
-            later.learn("first", train.where(~np.isin(train.y, pair)).xy, epochs=epochs)
-            for seed in range(seeds):
-                few, alone = few_of(train, pair, seed).xy, Model(folder / f"alone {seed}")
-                lessons = [model.learn("few", few, seed=seed, replace=True, epochs=100) for model in (alone, later)]
-                recalls = [100 * model.evaluate("few", tested).balanced_accuracy for model in (alone, later)]
-                results.append([*recalls, lessons[1].started_from is not None])
-    alone, later, is_built_on = np.array(results).T
-    gains = (later - alone).reshape(-1, seeds).mean(1)
-    heading("Alone, %", "After other terrains", "Gain", "Lessons that built on the first task")
-    error = gains.std(ddof=1) / len(gains) ** 0.5
-    row(
-        f"{alone.mean():.1f}",
-        f"{later.mean():.1f}",
-        f"{gains.mean():+.1f} ± {error:.1f}",
-        f"{is_built_on.sum():.0f} of {len(alone)}",
-    )
+            taught = Model(folder / "taught")
+            taught.learn("first", train.where(~np.isin(train.y, pair)).xy, epochs=5, seed=seed)
+            task = Task(*(split.where(np.isin(split.y, pair)) for split in (train, test)))
+            yield alone_and_after(taught, task, FEW["terrains"], seed, epochs=100)
 
 
-def detector(data) -> None:
+def pictures(data: Path, benchmark: str, seed: int) -> Iterator[Outcome]:
+    """The benchmark's first tasks are taught in full, and each of the next follows only those."""
+    tasks = sequences.tasks(data, benchmark, validation=False)
+    with scratch_folder() as folder:
+        taught = Model(folder / "taught")
+        for number, task in enumerate(tasks[:EARLIER]):
+            taught.learn(str(number), task.train.xy, backbone="scratch", seed=seed)
+        for task in tasks[EARLIER : EARLIER + LATER]:
+            yield alone_and_after(taught, task, FEW[benchmark], seed, backbone="scratch")
+
+
+def few_examples(data: Path, seeds: int) -> None:
+    heading("Tasks", "Samples a class", "Alone, %", "After others", "Gain", "Lessons that built on another")
+    for name, count in FEW.items():
+        runs = [terrains(data, seed) if name == "terrains" else pictures(data, name, seed) for seed in range(seeds)]
+        alone, after, is_built_on = np.array([list(run) for run in runs]).T
+        gains = (after - alone).mean(1)
+        gain = f"{gains.mean():+.1f} ± {gains.std(ddof=1) / len(gains) ** 0.5:.1f}"
+        row(name, count, f"{alone.mean():.1f}", f"{after.mean():.1f}", gain, f"{is_built_on.sum():.0f} of {alone.size}")
+
+
+def detector(data: Path) -> None:
     """After three writers: which later tasks does STIL take to be like any of them?"""
     writers, cifar, alphabets = (
         sequences.tasks(data, name, validation=True) for name in ("femnist", "cifar20", "omniglot")
@@ -74,14 +92,13 @@ def detector(data) -> None:
 
 def main() -> None:
     parser = options(__doc__)
-    parser.add_argument("part", choices=("terrains", "detector"))
+    parser.add_argument("part", choices=("few", "detector"))
     arguments = parser.parse_args()
     logging.disable()
     if arguments.part == "detector":
         detector(arguments.data)
     else:
-        train, test = (load(arguments.data, "borealtc", split) for split in ("train", "test"))
-        terrains(*(split._replace(x=split.x.astype(np.float32)) for split in (train, test)), arguments.seeds, epochs=5)
+        few_examples(arguments.data, arguments.seeds)
 
 
 if __name__ == "__main__":
