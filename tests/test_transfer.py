@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 
 from edgecl import Model
+from edgecl.learning import lesson
 from edgecl.learning.workbench import Workbench
 from edgecl.network import growth
 from edgecl.runtime import Predictor
@@ -51,9 +52,19 @@ def test_a_head_reads_its_donor_only_if_the_copy_is_much_narrower(family):
 
 def test_a_copy_shrinks_if_its_task_is_easy(tmp_path):
     (model := Model(tmp_path / "robot")).learn("first", pictures("colour", 30, side=8), backbone="scratch", epochs=4)
-    lesson = model.learn("second", pictures("colour", 100, seed=1, side=8), epochs=25)
-    assert lesson.started_from == "first"
-    assert lesson.weights < model.status().tasks[0].weights / 2
+    second = model.learn("second", pictures("colour", 100, seed=1, side=8), epochs=25)
+    assert second.started_from == "first"
+    assert second.weights < model.status().tasks[0].weights / 2
+
+
+def test_a_copy_trains_gently_unless_its_few_samples_are_seen_very_often(family, monkeypatch):
+    monkeypatch.setattr(lesson, "train", train := mock.Mock(wraps=lesson.train))
+    paces = []
+    for epochs in (2, 70, 130):
+        few = family.learn("few", pictures("arrow", 5, seed=8), epochs=epochs, replace=True)
+        assert few.started_from
+        paces.append(train.call_args.kwargs["top_pace"])
+    assert paces == [0.45, 0.7, 1]
 
 
 def test_an_unrelated_task_starts_afresh(family):

@@ -171,7 +171,7 @@ class _Attempt:
         rows = np.append(rows, material.rehearsed)
         batches = Batches(bench, rows, material.labels, self.teacher.plan.train_batch, self.rng)
         survey, steps = list(batches.draw(max(SURVEY_SAMPLES, 2 * classes))), batches.count(samples)
-        viewed = batches.with_views(samples, regimen.warp_strength(passes=samples / own), mirror=regimen.mirrors)
+        viewed = batches.with_views(samples, regimen.warp_strength(passes := samples / own), mirror=regimen.mirrors)
         train(
             draft,
             class_directions(draft, map(batches.labelled, survey), classes),
@@ -179,7 +179,7 @@ class _Attempt:
             steps=steps,
             rules=method.rules(draft, steps),
             regimen=regimen,
-            top_pace=method.pace,
+            top_pace=method.pace(passes),
             dtype=bench.dtype,
         )
         return method.consolidate(draft, map(bench.inputs, survey))

@@ -1,5 +1,6 @@
 """How long and how hard each shape of slice is trained."""
 
+import math
 from typing import NamedTuple
 
 from edgecl.network.blueprints import Blueprint
@@ -17,6 +18,7 @@ class Regimen(NamedTuple):
     fit_to_prune: float = 0.9  # the accuracy on recent batches at which sparsity sets in
     mirrors: bool = False
     passes_for_full_warps: int = 1
+    passes_for_full_pace: float = math.inf
 
     def samples(self, rows: int, backbone_error: float | None) -> int:
         """To train on. Even a backbone that makes no error gets a slice, since its samples may be nearly alike."""
@@ -26,6 +28,10 @@ class Regimen(NamedTuple):
     def warp_strength(self, passes: float) -> float:
         """Samples that are seen only a few times cannot be learned by heart, and warps would just slow the lesson."""
         return min(1, passes / self.passes_for_full_warps)
+
+    def pace_from_copy(self, passes: float) -> float:
+        """A lesson that sees its few samples very often has the time to make a copied slice over, and gains by it."""
+        return min(max(passes / self.passes_for_full_pace, self.warm_pace), 1)
 
 
 BRANCH = Regimen(epochs=10, fewest_samples=4_000, cosine_scale=8)
@@ -37,6 +43,7 @@ PLAIN = Regimen(
     fit_to_prune=0.97,
     mirrors=True,
     passes_for_full_warps=30,
+    passes_for_full_pace=100,
 )
 RESIDUAL = Regimen(epochs=20, fewest_samples=12_000)
 RESIDUAL_BESIDE_SPECTRUM = RESIDUAL._replace(epochs=10)

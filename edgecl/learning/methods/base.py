@@ -30,7 +30,6 @@ class Method(ABC):
     """The task that it builds on."""
     allowance = 0
     """The weights that its slice may have, where a task's data decides that."""
-    pace = 1.0
 
     def __init__(
         self,
@@ -62,6 +61,10 @@ class Method(ABC):
     @abstractmethod
     def rules(self, draft: Draft, steps: int) -> list[Rule]:
         """What acts on the draft at every step, besides its gradient."""
+
+    def pace(self, passes: float) -> float:
+        """The share of the optimisers' full rates, for a lesson that sees each sample so many times."""
+        return 1
 
     def consolidate(self, draft: Draft, survey: Iterable[Tensor]) -> Slice:
         """What is kept of the trained draft. `survey` is a few batches of its input."""

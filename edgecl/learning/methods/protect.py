@@ -35,7 +35,7 @@ class Protect(Method):
             self.started_from = past.started_from
             self.earlier = files.slice(own) if (own := manifest.own_slice(past)) else None
         elif kin := kinship.closest(manifest, candidates, self.signature, files, self.material, self.bench, self.rng):
-            self._kin, self.started_from, self.pace = kin, kin.task, self.regimen.warm_pace
+            self._kin, self.started_from = kin, kin.task
         if self.is_borrowing and candidates and not self.started_from:  # no slice helps, but samples may
             shared = {task.name: len({*task.classes} & {*self.material.classes}) for task in reversed(candidates)}
             self.started_from = max(shared, key=shared.__getitem__)
@@ -80,6 +80,9 @@ class Protect(Method):
 
     def rules(self, draft: Draft, steps: int) -> list[Rule]:
         return [Sparsity(draft, steps, self.regimen.fit_to_prune), Stability(draft, STABILITY)]
+
+    def pace(self, passes: float) -> float:
+        return self.regimen.pace_from_copy(passes) if self._kin else 1
 
     def _usual_and_widest(self) -> tuple[growth.Counts, growth.Counts]:
         blueprint, tasks, channels = self.manifest.blueprint, self.manifest.tasks, self.bench.input_channels

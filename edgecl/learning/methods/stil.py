@@ -34,7 +34,6 @@ class Stil(Dense):
         self._place = tasks.index(self.past) if self.past else len(tasks)
         self._similar: list[int] = []
         if self.earlier:
-            self.pace = PACE
             ranked = similarity.similar_tasks(self, self.earlier)
             self._similar = [place for place in ranked if place != self._place and self.may_lend(tasks[place])][
                 :SIMILAR_TASKS
@@ -52,6 +51,9 @@ class Stil(Dense):
         if not self.earlier:
             return []
         return [Projection(draft, self._place), *[Likeness(draft, self._similar)] * bool(self._similar)]
+
+    def pace(self, passes: float) -> float:
+        return PACE if self.earlier else 1
 
     def must_keep(self, draft: Draft) -> Counts:
         return draft.widths
