@@ -168,10 +168,11 @@ class _Attempt:
             return method.earlier
         draft, own, classes = method.draft(offered), max(1, len(material.own(rows))), int(material.labels.max()) + 1
         samples = epochs * own if (epochs := self.teacher.options.epochs) else regimen.samples(own, backbone_error)
+        passes = samples / own
         rows = np.append(rows, material.rehearsed)
         batches = Batches(bench, rows, material.labels, self.teacher.plan.train_batch, self.rng)
         survey, steps = list(batches.draw(max(SURVEY_SAMPLES, 2 * classes))), batches.count(samples)
-        viewed = batches.with_views(samples, regimen.warp_strength(passes := samples / own), mirror=regimen.mirrors)
+        viewed = batches.with_views(samples, regimen.warp_strength(passes), mirror=regimen.mirrors)
         train(
             draft,
             class_directions(draft, map(batches.labelled, survey), classes),

@@ -27,6 +27,9 @@ class Split(NamedTuple):
         """The first `count` rows of each class."""
         return self.where(self.rank < count)
 
+    def shuffled(self, rng: np.random.Generator) -> "Split":
+        return self.where(rng.permutation(len(self.y)))
+
     def classes(self, start: int, stop: int) -> "Split":
         return self.where((start <= self.y) & (self.y < stop))
 

@@ -24,7 +24,7 @@ Outcome = tuple[float, float, bool]
 
 
 def alone_and_after(taught: Model, task: Task, count: int, seed: int, **options: object) -> Outcome:
-    few = task.train.where(np.random.default_rng(seed).permutation(len(task.train.y))).first(count)
+    few = task.train.shuffled(np.random.default_rng(seed)).first(count)
     with scratch_folder() as folder:
         models = Model(folder / "alone"), taught
         lessons = [model.learn("few", few.xy, seed=seed, replace=True, **options) for model in models]

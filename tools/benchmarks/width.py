@@ -78,8 +78,8 @@ class Inputs:
         self._folder = folder
 
     def few_objects(self, seed: int) -> Split:
-        rng, objects = np.random.default_rng(seed), self._objects
-        shuffled = objects.where(rng.permutation(len(objects.y)))
+        rng = np.random.default_rng(seed)
+        shuffled = self._objects.shuffled(rng)
         return shuffled.where(np.isin(shuffled.y, rng.choice(20, 3, replace=False))).first(4)
 
     def model(self, tasks: int) -> Path:
