@@ -68,6 +68,10 @@ def convolve(node: Node, x: Tensor, weight: Tensor, bias: Tensor | None = None) 
         # A strided 1x1 convolution with few channels corrupts the heap in torch 2.14 on AVX2.
         x = x[:, :, :: node.stride, :: node.stride].contiguous(memory_format=torch.channels_last)
         return F.conv2d(x, weight, bias)
+    if node.stride > 1 and x.shape[3] <= node.stride:
+        # Training gives NaN at random in torch 2.14's oneDNN when a stride leaves one column.
+        y = F.conv2d(x, weight, bias, 1, node.padding, groups=node.groups)
+        return y[:, :, :: node.stride, :: node.stride].contiguous(memory_format=torch.channels_last)
     return F.conv2d(x, weight, bias, node.stride, node.padding, groups=node.groups)
 
 
